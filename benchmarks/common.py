@@ -11,7 +11,7 @@ from rich.table import Table
 
 import sdk
 from sdk.commands import stages
-from sdk.commands.options import SampleOptions
+from sdk.commands.option_groups import SampleOptions
 from sdk.registry.plugins import Plugins
 from sdk.report.schema import Report
 

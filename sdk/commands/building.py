@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from sdk.commands.built_folder import FIRMWARE
-from sdk.commands.options import BuildOptions
+from sdk.commands.option_groups import BuildOptions
 from sdk.commands.recipe import recipe
 from sdk.commands.stand_ins import NoStandIn
 from sdk.compiler.compiled import Compiled

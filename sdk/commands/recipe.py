@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sdk.commands.declaring import Declared, declarations
-from sdk.commands.options import PlanOptions
+from sdk.commands.option_groups import PlanOptions
 from sdk.data.dataset import UnknownRange
 from sdk.errors import UserError
 from sdk.hardware.board import Board

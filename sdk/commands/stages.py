@@ -9,11 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sdk.commands.options import (
+from sdk.commands.option_groups import (
     CompileOptions,
-    DeployOptions,
     InputValues,
-    InspectOptions,
     LabelOptions,
     ModelSource,
     OutOptions,
@@ -25,6 +23,7 @@ from sdk.commands.options import (
     Shapes,
     StateOptions,
 )
+from sdk.commands.options import DeployOptions, InspectOptions
 from sdk.commands.recipe import offering_ranges
 from sdk.compiler import fit
 from sdk.compiler.compiled import Compiled

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from sdk.commands.options import RigOptions
+from sdk.commands.option_groups import RigOptions
 from sdk.errors import UserError
 from sdk.hardware.board import Board
 from sdk.hardware.stand_in import StandIn, moved_onto, shortcoming

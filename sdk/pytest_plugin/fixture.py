@@ -12,7 +12,7 @@ import sdk
 from sdk.commands.built_folder import OUTPUTS, REPORT, Description
 from sdk.commands.declaring import declarations
 from sdk.commands.evaluate.command import Evaluation
-from sdk.commands.options import RigOptions
+from sdk.commands.option_groups import RigOptions
 from sdk.errors import SdkError, ToolError, UserError
 from sdk.ir import Graph
 from sdk.pytest_plugin import SET_ASIDE, USED

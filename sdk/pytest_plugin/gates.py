@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sdk.commands.declaring import declarations
-from sdk.commands.options import DeployOptions, EvaluateOptions, ReadingOptions
+from sdk.commands.option_groups import ReadingOptions
+from sdk.commands.options import DeployOptions, EvaluateOptions
 from sdk.data import are_files
 from sdk.errors import UserError
 from sdk.report.schema import Report

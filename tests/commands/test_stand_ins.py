@@ -12,7 +12,7 @@ import pytest
 import sdk
 from sdk.commands import stages
 from sdk.commands.built_folder import Description
-from sdk.commands.options import RigOptions
+from sdk.commands.option_groups import RigOptions
 from sdk.commands.stand_ins import nearest_stand_in
 from sdk.hardware.board import Board, Memory
 from sdk.hardware.stand_in import moved_onto

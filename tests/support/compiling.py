@@ -2,7 +2,8 @@
 
 from sdk.commands import stages
 from sdk.commands.inspect import nearest_plan
-from sdk.commands.options import InspectOptions, RigOptions
+from sdk.commands.option_groups import RigOptions
+from sdk.commands.options import InspectOptions
 from sdk.compiler.pipeline import passes_until, run_passes
 from sdk.registry.plugins import Plugins
 

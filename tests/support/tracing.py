@@ -24,7 +24,7 @@ from sdk_plugins.cortex_m.timing.pipeline import ANY_BANK, BANKS, is_branch, is_
 
 from sdk.commands import stages
 from sdk.commands.built_folder import FIRMWARE, Bundle
-from sdk.commands.options import RigOptions
+from sdk.commands.option_groups import RigOptions
 from sdk.host.elf import symbol_addresses
 from sdk.host.progress import Progress
 from sdk.registry.plugins import Plugins

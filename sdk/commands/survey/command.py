@@ -13,7 +13,8 @@ from pathlib import Path
 
 from sdk.commands import stages
 from sdk.commands.declaring import command
-from sdk.commands.options import FilePath, SurveyOptions
+from sdk.commands.option_groups import FilePath
+from sdk.commands.options import SurveyOptions
 from sdk.commands.preparing import prepare_model
 from sdk.commands.survey.boards import Question, inspector, unplanned
 from sdk.errors import ToolError, UserError
