@@ -14,11 +14,6 @@ from sdk.passes.streaming.front_end import feature_window, fed_by, repeated, who
 from sdk.passes.streaming.window import sliding
 from sdk.registry.plugins import Plugins
 
-_NO_OVERLAP = (
-    "Each run takes a whole frame of {:,} entries, so frames do not overlap. If they did in training, give "
-    "the step between them as --hop N, or the answers will be poor."
-)
-
 
 class FrontEndModel:
     """This is the user's front end, with the step between its frames as it suits `model`."""
@@ -35,37 +30,41 @@ class FrontEndModel:
             self._front_end = stages.import_model(options.front_end, plugins)
         except UserError as error:
             raise UserError(f"--front-end: {error}") from None
-        self._options, self._notes = options, list[str]()
-        window = feature_window(self._front_end, model)
-        has_state = bool(model.graph.initial_state)
-        self._hop = hop or (self._evident_step(window.runs) if window else None, None)
-        if not self._hop[0] and (window or has_state) and not options.camera:
-            self._notes.append(_NO_OVERLAP.format(whole_frame(self._front_end).length))
+        self._options, self._hop, self._notes = options, hop or (None, None), list[str]()
+        window, has_state = feature_window(self._front_end, model), bool(model.graph.initial_state)
+        is_step_missing = not hop and not options.camera and (window or has_state)
+        self._evident_step = self._step_of_recordings(window.runs) if window and is_step_missing else None
+        if is_step_missing and not self._evident_step:
+            self._notes.append(
+                f"Without --hop, the firmware takes whole frames of {whole_frame(self._front_end).length:,} "
+                "entries, and recordings are cut into frames that do not overlap. If they did in training, "
+                "give the step between them as --hop N."
+            )
         if window and has_state:
-            self._take_frames_at_once(window)
+            self._take_frames_at_once(window, *(hop or (self._evident_step, None)))
 
-    def _take_frames_at_once(self, window: InputWindow) -> None:
+    def _take_frames_at_once(self, window: InputWindow, step: int | None, axis: int | None) -> None:
         """A model with state remembers what it has seen, so it must see each frame only once."""
-        (step, axis), frame = self._hop, whole_frame(self._front_end)
+        frame = whole_frame(self._front_end)
         if step:
             frame = sliding(self._front_end, step, axis).window or replace(frame, hop=step)
         self._front_end = repeated(self._front_end, window, frame.hop, frame.axis)
-        self._hop = window.runs * frame.hop, frame.axis
-        self._notes.append(
-            f"The model has state and takes {window.runs:,} new frames in each run, so a run takes "
-            f"{self._hop[0]:,} new entries."
-        )
+        self._notes.append(f"The model has state, so each run computes all its {window.runs:,} frames anew.")
+        if self._evident_step:
+            self._evident_step *= window.runs
+        else:
+            self._hop = window.runs * frame.hop, frame.axis
 
     def feeding(self, model: Model) -> Model:
         both, source = fed_by(self._front_end, model, *self._hop), self._options.front_end
         file = f" {Path(source).name}" if isinstance(source, str | Path) else ""
         numbers = f"The operators from {len(model.operators)} on are the front end{file}."
-        return replace(both, notes=[numbers, *self._notes, *both.notes])
+        return replace(both, frame_step=self._evident_step, notes=[numbers, *self._notes, *both.notes])
 
     def features(self, model: Model, given: Input) -> DataSet:
         """Return what the model's input holds at the end of each of these files, and of each window in it."""
         value = model.graph.inputs[0]
-        chain = fed_by(self._front_end, Model(Graph([value], [value]), (), "", ()), *self._hop)
+        chain = self.feeding(Model(Graph([value], [value]), (), "", ()))
         data = stages.read_data(chain, given, self._options)
         starts, runs, windows = data.starts or range(len(data)), data.inputs(), list[list[Array]]()
         has_state = bool(model.graph.initial_state)  # It must then see every run, as it will on the device.
@@ -76,17 +75,17 @@ class FrontEndModel:
             windows += heard[min(period, len(heard)) - 1 :][::-period]
         return DataSet(len(windows), lambda: iter(windows), notes=data.notes, is_sequence=has_state)
 
-    def _evident_step(self, frames: int) -> int | None:
+    def _step_of_recordings(self, frames: int) -> int | None:
         options, frame, step = self._options, whole_frame(self._front_end), None
         given = options.data if isinstance(options, EvaluateOptions) else options.input
         if files := sound_files(given) or sound_files(options.calibrate):
-            from sdk.data.recordings import step_that_fills  # It loads a native library.
+            from sdk.data.frame_steps import step_that_fills  # It loads a native library.
 
-            step = step_that_fills(files, frame, frames, isinstance(options, EvaluateOptions))
+            step = step_that_fills(files, frame.length, frames, isinstance(options, EvaluateOptions))
         if step:
             self._notes.append(
-                f"Frames of {frame.length:,} samples are taken to start {step:,} apart, since a recording "
-                f"then gives the {frames:,} that fill the window. Give deploy and export the same "
-                f"--hop {step}, or all commands the step that the model was trained with."
+                f"Recordings are cut into frames of {frame.length:,} samples that start {step:,} apart, as "
+                f"suits a window of {frames:,} frames. If training had another step, give it as --hop N. "
+                f"The firmware takes whole frames, or with --hop {step} only the new samples."
             )
         return step

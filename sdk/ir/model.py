@@ -66,6 +66,8 @@ class Model:
     # With a front end, the input is the newest entries of this, its frame. If one frame gives all that the
     # model takes, no other window slides, and `window` is this too or None.
     frame: InputWindow | None = None
+    # If each run takes a whole frame, recordings are cut into frames that start so far apart.
+    frame_step: int | None = None
     # Its float operators stand for integer ones wherever they lie between a Dequantize and a Quantize.
     simulates_integers: bool = False
     # Passes have made the graph, so a result may be transposed, or have taken in the operators after it.

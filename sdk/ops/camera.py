@@ -20,6 +20,14 @@ PIXEL_BYTES: dict[PixelFormat, int] = {
     "uyvy": 2,
     "grey": 1,
 }
+PIXEL_LAYOUTS: dict[PixelFormat, str] = {
+    "rgb565": "a 16-bit word with red in its top bits, low byte first",
+    "rgb565be": "a 16-bit word with red in its top bits, high byte first",
+    "rgb888": "the bytes R, G, B",
+    "yuv422": "the bytes Y, U, Y, V for two pixels, in full-range BT.601",
+    "uyvy": "the bytes U, Y, V, Y for two pixels, in full-range BT.601",
+    "grey": "one byte, from 0 for black to 255 for white",
+}
 # These formats share colour between two pixels. The number is the byte of each pixel that has its luma.
 LUMA_BYTE: dict[PixelFormat, int] = {"yuv422": 0, "uyvy": 1}
 GREY_WEIGHTS = 19595, 38470, 7471  # Pillow makes grey of these 65536ths of red, green and blue.

@@ -10,6 +10,7 @@ from sdk.host.templating import templates
 from sdk.ops.control import MOST_ITERATIONS
 from sdk.project.blob import Blob
 from sdk.project.constant_table import ConstantTable
+from sdk.project.feeding import feeding_sentences
 from sdk.project.guards import Guards
 from sdk.project.kernel_table import KernelTable
 from sdk.project.schedule import ScheduleWriter, loop_depth
@@ -52,6 +53,7 @@ def render_model(
         "prefix": prefix,
         "PREFIX": prefix.upper(),
         "program": program,
+        "feeding": list(feeding_sentences(compiled.model)),
         "plan": compiled.plan,
         "stack_bytes": ample_stack(program),
         "guards": guards,

@@ -6,6 +6,8 @@ import soundfile
 
 import sdk
 from sdk import ops
+from sdk.data.files import SampleFiles
+from sdk.data.frame_steps import step_that_fills
 from sdk.ir import Graph, Quant, constant, parameter
 from sdk.passes.streaming import stream
 from tests.support.deploying import assert_same_outputs, deploy_verified, device_inputs, device_outputs
@@ -42,16 +44,17 @@ def doubled(shape, dtype="float32", quant=None):
     return Graph([x], [x + x if dtype == "float32" else ops.Dequantize()(x) * 2])
 
 
-def test_a_recording_gives_the_bits_of_both_models_run_by_hand(tmp_path):
-    wave = chirp(16000)
-    report = sdk.deploy(
-        SPEECH, front_end=FRONT_END, input=saved(tmp_path / "a.wav", wave), out=tmp_path / "out"
-    )
+@pytest.mark.parametrize(
+    ("hop", "silence", "words"), [(None, 0, "newest 480"), (320, 320, "The 320 entries")]
+)
+def test_a_recording_gives_the_bits_of_both_models_run_by_hand(hop, silence, words, tmp_path):
+    wave, out = chirp(16000), tmp_path / "out"
+    report = sdk.deploy(SPEECH, front_end=FRONT_END, hop=hop, input=saved(tmp_path / "a.wav", wave), out=out)
     assert report.verified
-    assert report.inputs[0].shape == [1, 320]
-    assert any("the same --hop 320" in note for note in report.notes)
-    heard = np.pad(wave, (320, 0))  # The second frame is the recording's first 480 samples.
-    features = tflm(FRONT_END.read_bytes(), [[heard[None, at : at + 480]] for at in range(0, 15681, 320)])
+    assert report.inputs[0].shape == [1, hop or 480]
+    assert words in (out / "model/model.h").read_text()
+    frames = np.lib.stride_tricks.sliding_window_view(np.pad(wave, (silence, 0)), 480)[::320]
+    features = tflm(FRONT_END.read_bytes(), [[frame[None]] for frame in frames])
     windows = windows_of([each[None] for (each,) in features], 1, 1960, -128)
     expected = tflm(SPEECH.read_bytes(), [[window] for window in windows])
     assert len({outputs[0].tobytes() for outputs in expected}) > 10
@@ -142,14 +145,14 @@ def test_floats_are_quantised_into_the_axis_of_time(shape, axis, tmp_path):
     )
     window = np.moveaxis(device_outputs(report)[-1][0], axis, 0).reshape(5, 2)
     np.testing.assert_array_equal(window, [[0, 0], [0, 0], [9, 0], [25, 2], [41, 4]])
-    assert any("frames do not overlap" in note for note in report.notes)
+    assert any("frames that do not overlap" in note for note in report.notes)
 
 
 def test_a_float_model_is_calibrated_on_the_features_of_recordings(tmp_path):
     for seed in range(24):
         saved(tmp_path / f"{seed}.wav", np.random.default_rng(seed).uniform(-0.5, 0.5, 24))
     report = sdk.inspect(doubled((1, 5, 2)), front_end=summing_front_end(), calibrate=tmp_path)
-    assert report.inputs[0].shape == [1, 4]
+    assert any("start 4 apart" in note for note in report.notes)
     assert report.quantization_errors[0] < 0.1
 
 
@@ -176,8 +179,8 @@ def test_models_that_do_not_suit_each_other_are_refused(model, options, words):
 @pytest.mark.parametrize(
     ("recordings", "words"),
     [
-        ([(44100, 44100)], "44,100 Hz do not show the step"),
-        ([(16000, 16000), (12000, 16000)], "12,000 to 16,000 samples"),
+        ([(44100, 44100)], "one second at 16,000 Hz, but the recordings are at 44,100"),
+        ([(8000, 8000)], "but the recordings are at 8,000"),
         ([(16000, 16000), (8000, 8000)], "is at 8,000 Hz"),
         ([(0, 16000)], "holds no sound"),
     ],
@@ -187,3 +190,31 @@ def test_recordings_that_cannot_be_framed_are_refused(recordings, words, tmp_pat
         saved(tmp_path / "2" / f"{number}.wav", chirp(length), rate)
     with pytest.raises(sdk.UserError, match=words):
         sdk.evaluate(SPEECH, tmp_path, front_end=FRONT_END)
+
+
+@pytest.mark.parametrize(
+    ("frame", "frames", "lengths", "step"),
+    [
+        (480, 49, [16000], 320),
+        (480, 49, [12000, 12000], 320),
+        (480, 49, [32000, 32000], 320),
+        (480, 49, [11000, 16000, 25000], 320),
+        (480, 49, [19000], 320),
+        (400, 148, [24000, 24000, 9000], 160),
+        (400, 101, [16000, 16000], 160),
+        (256, 124, [5000], 128),
+        (400, 148, [9000, 30000], None),
+    ],
+)
+def test_the_step_between_frames_follows_from_the_shapes(frame, frames, lengths, step, tmp_path):
+    for number, length in enumerate(lengths):
+        saved(tmp_path / f"{number}.wav", np.zeros(length))
+    assert step_that_fills(SampleFiles.at(tmp_path), frame, frames, is_scored=False) == step
+
+
+def test_a_score_that_is_poor_only_for_the_order_of_classes_says_so(tmp_path):
+    for name, level in ("loud", -0.5), ("quiet", 0.5):
+        saved(tmp_path / name / "a.wav", np.full(8, level))
+    result = sdk.evaluate(doubled((1, 2)), tmp_path, front_end=summing_front_end())
+    assert result.accuracy == 0
+    assert "--class-names quiet,loud would score 100%" in result.notes[-1]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from sdk.commands import stages
 from sdk.commands.building import choose_builder
 from sdk.commands.declaring import command
-from sdk.commands.evaluate.scoring import Classification, Regression, choose_scoring
+from sdk.commands.evaluate.scoring import Classification, Regression, choose_scoring, likelier_order
 from sdk.commands.judging import Judge
 from sdk.commands.options import EvaluateOptions
 from sdk.commands.preparing import prepare_model
@@ -110,6 +110,7 @@ def evaluate(options: EvaluateOptions, plugins: Plugins) -> Evaluation:
         *(model.notes if options.front_end or options.camera else ()),
         *data.notes,
         *[_CARRIED if carries_state else _RESET] * has_state,
+        *(likelier_order(tally.scoring, data.class_names) if options.class_names is None else ()),
     ]
     wrong_runs = (set(tally.differing) - judgement.excused) | (
         {judgement.fault.sample} if judgement.fault else set()

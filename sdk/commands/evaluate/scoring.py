@@ -1,7 +1,9 @@
 """Tallies of a model's answers against the labels, in memory that does not grow with the samples."""
 
 import math
+import shlex
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +17,7 @@ from sdk.ops.rules import real_array
 
 MOST_CLASSES_IN_A_MATRIX = 1024
 _USUAL_K = 5
+_MOST_REORDERED, _GOOD_ACCURACY, _CLEAR_GAIN = 40, 0.6, 0.25
 
 
 def _real(array: Array, value: Value) -> Array:
@@ -130,6 +133,26 @@ def choose_scoring(output: Value, data: DataSet, k: int | None) -> Classificatio
     if k is not None and not 1 <= k <= classes:
         raise UserError(f"--top-k is {k}, and the model has {classes:,} classes. Give 1 to {classes}.")
     return Classification(output, "scores", classes, k or min(_USUAL_K, classes - 1))
+
+
+def likelier_order(scoring: Classification | Regression, names: Sequence[str]) -> Iterator[str]:
+    """Yield a note if the score is poor, and would be good with the classes in another order."""
+    if isinstance(scoring, Regression) or len(names) != scoring.classes or len(names) > _MOST_REORDERED:
+        return
+    order: dict[int, int] = {}  # This has the label that each answer seems to mean.
+    for (truth, answer), _ in scoring.confusion.most_common():
+        if truth not in order.values() and 0 <= answer < len(names):
+            order.setdefault(answer, truth)
+    share = (
+        sum(scoring.confusion[truth, answer] for answer, truth in order.items()) / scoring.confusion.total()
+    )
+    if share >= _GOOD_ACCURACY and share - scoring.accuracy >= _CLEAR_GAIN:
+        others = (truth for truth in range(len(names)) if truth not in order.values())
+        listed = ",".join(names[order[at] if at in order else next(others)] for at in range(len(names)))
+        yield (
+            f"The model's classes seem to be in another order: --class-names {shlex.quote(listed)} would "
+            f"score {share:.0%}. Check that against its training."
+        )
 
 
 @dataclass
