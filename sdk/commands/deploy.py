@@ -34,7 +34,7 @@ from sdk.commands.stand_ins import NoStandIn, may_need_stand_in, nearest_stand_i
 from sdk.commands.trace.layers import check_size, trace_layers
 from sdk.commands.trace.wrong_step import first_difference
 from sdk.compiler.compiled import Compiled
-from sdk.compiler.fit import NoRoom
+from sdk.compiler.refusals import NoRoom
 from sdk.errors import SdkError, ToolError, UserError
 from sdk.host.progress import Progress
 from sdk.ir import Samples

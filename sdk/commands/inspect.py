@@ -5,8 +5,8 @@ from sdk.commands.declaring import command
 from sdk.commands.options import InspectOptions
 from sdk.commands.preparing import prepare_model
 from sdk.compiler.compiled import Compiled
-from sdk.compiler.fit import TooLarge
 from sdk.compiler.pipeline import graph_after
+from sdk.compiler.refusals import TooLarge
 from sdk.hardware.board import Board
 from sdk.ir import Graph, Samples
 from sdk.ir.model import Model

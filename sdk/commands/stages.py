@@ -27,6 +27,7 @@ from sdk.commands.options import DeployOptions, InspectOptions
 from sdk.commands.recipe import offering_ranges
 from sdk.compiler import fit
 from sdk.compiler.compiled import Compiled
+from sdk.compiler.refusals import check_early
 from sdk.compiler.remedies import quantize_advice
 from sdk.data import DataSet, Input, Reading, are_files, open_data, sound_files
 from sdk.data.files import camera_node
@@ -133,7 +134,7 @@ def samples_for_compiling(model: Model, board: Board, options: InspectOptions) -
     """
     if options.precision == "fp32" and options.input is None:
         return None
-    fit.check_early(model, board, compiler_options(options))
+    check_early(model, board, compiler_options(options))
     return read_samples(model, options)
 
 

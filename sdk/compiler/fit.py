@@ -1,96 +1,30 @@
-"""Find a plan that fits the board and the user's limit, or say by how much none does."""
+"""Find a plan that fits the board and the user's limit."""
 
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
 
-from sdk.compiler.compiled import Compiled, describe_operators
+from sdk.compiler.compiled import Compiled
 from sdk.compiler.cpu_or_npu import cpu_may_be_quicker, is_poor_trade, note_on_moved_work, note_on_quicker_cpu
 from sdk.compiler.footprint import ByteEstimate, MemoryUse, memory_uses, ram_parts
 from sdk.compiler.latency import total_cycles
 from sdk.compiler.pipeline import OpenTargets
 from sdk.compiler.plans import candidate_plans
-from sdk.compiler.remedies import less_flash, less_ram, spare_flash_advice, would_help
-from sdk.compiler.size_bounds import leeway, skipping_bytes, weight_bytes, whole_tensors
+from sdk.compiler.refusals import HOST_RAM, LIMIT, TooLarge, check_early, too_large
 from sdk.compiler.smaller_on_cpu import cpu_targets, uses_accelerator, with_reasons
 from sdk.compiler.spare_ram import advice_on_more_ram
 from sdk.errors import UserError
-from sdk.hardware.board import Board, Memory
+from sdk.hardware.board import Board
 from sdk.ir import Samples
 from sdk.ir.model import Model
 from sdk.passes.quickest_split import QUICKER_ON_CPU
 from sdk.program.memory.placement import misses_fast_memory
 from sdk.program.options import Options
 
-_LIMIT = "--ram-limit"
-_HOST_RAM = Memory(name="RAM", base=0, size=1 << 29)
-# Fusion and stripes can keep a tensor from being stored, but the reference still computes it whole.
-_LARGEST_TENSOR_TRIED = 1 << 26
 _LEFT_FOR_FIRMWARE = 32 << 10  # A plan that takes RAM only to be quicker leaves this much of the memory.
 _TOO_LITTLE_RAM = "In so little RAM", "the NPU has too little RAM"
 _TOO_FEW_ROWS = "For one hop", "a hop has too little work for the NPU"
-
-
-class NoRoom(UserError):
-    """The model does not fit. `bytes_short` has what each memory that is too small lacks, by its name."""
-
-    spare_flash: str | None = None  # The constants would fit this memory, which the board leaves unused.
-
-    def __init__(self, message: str, bytes_short: dict[str, int]) -> None:
-        super().__init__(message)
-        self.bytes_short = bytes_short
-
-    def offering(self, spare: Memory | None) -> Self:
-        if spare:
-            self.spare_flash, self.args = spare.name, (f"{self} {spare_flash_advice(spare.name)}",)
-        return self
-
-
-class TooLarge(NoRoom):
-    """No plan fits. `compiled` is the nearest, and `short_of` is "ram", "flash" or "code"."""
-
-    def __init__(self, message: str, compiled: Compiled, short_of: str, bytes_short: dict[str, int]) -> None:
-        super().__init__(message, bytes_short)
-        self.compiled, self.short_of = compiled, short_of
-
-
-def check_early(model: Model, board: Board, options: Options) -> None:
-    """Refuse what no plan can fit before any work is done on it."""
-    graph, ram = model.graph, _largest_ram(board)
-
-    def advice() -> str:
-        return would_help([*less_ram(model), *_more_room(board)])
-
-    for kind, values in (("inputs", graph.params), ("outputs", set(graph.outputs))):
-        needed = sum(value.type.nbytes for value in values)
-        if needed > ram.size:
-            raise _no_room(f"The model's {kind} alone need", needed, board, ram, advice())
-    for node in graph.nodes:
-        needed = max(value.type.nbytes for value in node.outputs)
-        if needed > max(ram.size, _LARGEST_TENSOR_TRIED):
-            what = describe_operators(model, tuple(sorted(node.origin))) or node.op.name
-            raise _no_room(f"The result of {what} needs", needed, board, ram, advice())
-    times = leeway(graph, options.precision == "fp16")
-    for node, needed in whole_tensors(graph).items():
-        if needed > times * ram.size:
-            what = describe_operators(model, tuple(sorted(node.origin))) or node.op.name
-            raise _no_room(
-                "In RAM one tensor needs", needed, board, ram, f"The peak is at {what}. {advice()}"
-            )
-    for node, needed in skipping_bytes(graph).most_common(1):
-        if needed > times * ram.size:
-            what = describe_operators(model, tuple(sorted(node.origin))) or node.op.name
-            words = "In RAM the tensors of skip connections need"
-            raise _no_room(words, needed, board, ram, f"The peak is at {what}. {advice()}")
-    flash = None if board.npu else board.constants_memory  # An NPU's compiler compresses the weights.
-    hot = board.memory_for("hot_constants")
-    beside = hot.size if hot and hot != flash else 0
-    if flash and (needed := weight_bytes(graph)) > times * (flash.size + beside):
-        changes = would_help([*less_flash(model), *_more_room(board)])
-        refusal = _no_room("The model's constants need at least", needed, board, flash, changes)
-        raise refusal.offering(board.spare_flash(needed))
 
 
 def compile_to_fit(
@@ -194,7 +128,7 @@ def _chosen(
     if ram_limit is not None and ram_beside_pools and not chosen.short(on_board=True):
         chosen = chosen.measured(ram_beside_pools(chosen.compiled))
     if short := chosen.short():
-        raise _refusal(chosen.compiled, short, is_smallest)
+        raise too_large(chosen.compiled, short, is_smallest)
     compiled = _with_harness_noted(replace(chosen.compiled, fit_doubt=_doubt(chosen.doubtful)), chosen.uses)
     if with_npu:
         return _with_cost_noted(compiled, with_npu, "With the NPU the smallest plan", "The CPU alone")
@@ -216,8 +150,8 @@ class _Trial:
 
     @classmethod
     def of(cls, compiled: Compiled, ram_limit: int | None) -> "_Trial":
-        uses = memory_uses(compiled) or [MemoryUse(_HOST_RAM.name, _HOST_RAM.size, ram_parts(compiled))]
-        limits = [] if ram_limit is None else [MemoryUse(_LIMIT, ram_limit, ram_parts(compiled))]
+        uses = memory_uses(compiled) or [MemoryUse(HOST_RAM.name, HOST_RAM.size, ram_parts(compiled))]
+        limits = [] if ram_limit is None else [MemoryUse(LIMIT, ram_limit, ram_parts(compiled))]
         return cls(compiled, uses + limits)
 
     @property
@@ -228,15 +162,13 @@ class _Trial:
     def room(self) -> int:
         """Return how many more bytes the pools could surely take, or less than 0 if the plan may not fit."""
         left = {use.name: use.size - use.total.high for use in self.uses}
-        memory = self.compiled.board.arena_memory or _HOST_RAM
+        memory = self.compiled.board.arena_memory or HOST_RAM
         for_pools = left.get(memory.name, memory.size) - _LEFT_FOR_FIRMWARE
-        return min(for_pools, left.get(_LIMIT, for_pools), *(each for each in left.values() if each < 0))
+        return min(for_pools, left.get(LIMIT, for_pools), *(each for each in left.values() if each < 0))
 
     def short(self, on_board: bool = False) -> list[MemoryUse]:
         """List what is too small whatever the estimates' error. `on_board` leaves out the user's limit."""
-        return [
-            use for use in self.uses if use.total.low > use.size and not (on_board and use.name == _LIMIT)
-        ]
+        return [use for use in self.uses if use.total.low > use.size and not (on_board and use.name == LIMIT)]
 
     @property
     def excess(self) -> tuple[int, ...]:
@@ -246,36 +178,8 @@ class _Trial:
 
     def measured(self, stack: int) -> "_Trial":
         known = {"statics and stack": ByteEstimate.exactly(stack)}
-        uses = [replace(use, parts=use.parts | known) if use.name == _LIMIT else use for use in self.uses]
+        uses = [replace(use, parts=use.parts | known) if use.name == LIMIT else use for use in self.uses]
         return replace(self, uses=uses)
-
-
-def _refusal(compiled: Compiled, short: list[MemoryUse], is_smallest: bool) -> TooLarge:
-    use = min(short, key=lambda each: each.holds_pools)
-    # Where the flash is too small, no plan with less RAM has been sought.
-    bytes_short = {m.name: m.total.expected - m.size for m in short if m.holds_pools == use.holds_pools}
-    model, board, total = compiled.model, compiled.board, use.total
-    has = (
-        f"{_LIMIT} is {use.size:,}" if use.name == _LIMIT else f"{board.name} has {use.size:,} in {use.name}"
-    )
-    lacking = total + ByteEstimate.exactly(-use.size)
-    shortfall = f"{total} bytes, and {has}: {lacking} too few"
-    parts = f" That is {use.breakdown}." if len(use.parts) > 1 else ""
-    changes = less_flash(model) if {"constants", "hot constants"} & use.parts.keys() else []
-    room = [f"a higher {_LIMIT}"] if use.name == _LIMIT else _more_room(board)
-    if not use.holds_pools:
-        what = " and ".join(use.parts)
-        advice = would_help([*changes, *["fewer layers"] * ("code" in use.parts), *room])
-        short_of = "flash" if changes else "code"
-        words = f"For its {what} the model needs {shortfall}.{parts} {advice}"
-        constants = use.parts.get("constants", ByteEstimate.exactly(0)).expected
-        spare = board.spare_flash(constants) if total.expected - constants <= use.size else None
-        return TooLarge(words, compiled, short_of, bytes_short).offering(spare)
-    peak = describe_operators(model, compiled.plan.busiest_operators) or "the inputs and outputs"
-    advice = would_help([*less_ram(model), *changes, *room])
-    plan = "smallest plan" if is_smallest else "plan"
-    words = f"In RAM the {plan} needs {shortfall}. The peak is at {peak}.{parts} {advice}"
-    return TooLarge(words, compiled, "ram", bytes_short)
 
 
 def _doubt(uses: list[MemoryUse]) -> str | None:
@@ -287,10 +191,6 @@ def _doubt(uses: list[MemoryUse]) -> str | None:
     return (
         f"It is too close to call: {'; '.join(words)}. `sdk deploy --no-run` measures it." if uses else None
     )
-
-
-def _more_room(board: Board) -> list[str]:
-    return [] if board.is_host else ["a board with more memory"]
 
 
 def _with_harness_noted(compiled: Compiled, uses: list[MemoryUse]) -> Compiled:
@@ -322,14 +222,3 @@ def _with_cost_noted(chosen: Compiled, larger: Compiled, that: str, this: str) -
         f"{this} takes an estimated {slowing:.2f} times as long."
     )
     return _noted(chosen, note)
-
-
-def _largest_ram(board: Board) -> Memory:
-    memories = filter(None, map(board.memory_for, ("arena", "fast_arena")))
-    return max(memories, key=lambda memory: memory.size, default=_HOST_RAM)
-
-
-def _no_room(who_needs: str, needed: int, board: Board, memory: Memory, advice: str) -> NoRoom:
-    available, lacking = f"{board.name} has {memory.size:,} in {memory.name}", needed - memory.size
-    words = f"{who_needs} {needed:,} bytes, and {available}: {lacking:,} too few. {advice}"
-    return NoRoom(words, {memory.name: lacking})

@@ -9,8 +9,7 @@ from sdk.compiler.compiled import Compiled
 from sdk.ir import Call
 from sdk.ir.layer_names import short_name
 from sdk.program import Buffer, RegionLayout, Step
-from sdk.program.memory.lifetimes import Lifetimes, lifetimes
-from sdk.report.operator_costs import bytes_covered
+from sdk.program.memory.lifetimes import Lifetimes, bytes_covered, lifetimes
 from sdk.report.schema import LiveTensor, RamPeak
 
 _FETCHED = "weights fetched ahead", "working"

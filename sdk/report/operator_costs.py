@@ -1,7 +1,7 @@
 """What each of the model's operators weighs, and the memory that a step works on."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -9,6 +9,7 @@ from sdk import ops
 from sdk.ir import Node, Value
 from sdk.ir.model import Model
 from sdk.program import Constant, Step
+from sdk.program.memory.lifetimes import bytes_covered
 from sdk.program.memory.planner import MemoryPlan
 
 
@@ -82,12 +83,3 @@ def bytes_touched(step: Step, plan: MemoryPlan) -> int:
     for buffer in step.buffers:
         runs[plan.pool(buffer)].append((plan.offset(buffer), buffer.size))
     return sum(map(bytes_covered, runs.values()))
-
-
-def bytes_covered(runs: Iterable[tuple[int, int]]) -> int:
-    """Count the bytes in any of these runs, each of which is an offset and a size."""
-    total = reached = 0
-    for start, size in sorted(runs):
-        total += max(start + size - max(start, reached), 0)
-        reached = max(reached, start + size)
-    return total

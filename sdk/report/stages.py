@@ -7,9 +7,9 @@ from importlib import metadata
 from typing import TYPE_CHECKING
 
 from sdk.compiler.compiled import Compiled
-from sdk.compiler.fit import TooLarge
 from sdk.compiler.footprint import ample_stack, flash_estimate, memory_uses, ram_estimate
 from sdk.compiler.latency import step_times
+from sdk.compiler.refusals import TooLarge
 from sdk.hardware.board import Board
 from sdk.hardware.core_timing import UNKNOWN_CORE
 from sdk.program import Step

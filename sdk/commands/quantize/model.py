@@ -10,7 +10,8 @@ from threadpoolctl import threadpool_limits
 from sdk import ops
 from sdk.commands.options import EvaluateOptions, InspectOptions, QuantizeOptions
 from sdk.commands.quantize import checks, scale
-from sdk.compiler.fit import TooLarge, compile_to_fit
+from sdk.compiler.fit import compile_to_fit
+from sdk.compiler.refusals import TooLarge
 from sdk.data import DataSet
 from sdk.errors import UserError
 from sdk.hardware.board import Board

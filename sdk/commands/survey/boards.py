@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib import metadata
 
-from sdk.compiler.fit import NoRoom, TooLarge, compile_to_fit
+from sdk.compiler.fit import compile_to_fit
+from sdk.compiler.refusals import NoRoom, TooLarge
 from sdk.errors import SdkError, ToolError, UserError
 from sdk.hardware.board import Board
 from sdk.host.faults import explaining_machine_faults

@@ -1,5 +1,6 @@
 """The span of time for which each buffer's bytes must be left alone."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from sdk.program import Block, Branch, Buffer, Program, Step
@@ -84,3 +85,12 @@ def _bridge_to_parents(times: Lifetimes) -> None:
         if buffer.parent:
             outer = times.spans[buffer.parent]
             span.first, span.last = min(span.first, outer.last + 1), max(span.last, outer.first - 1)
+
+
+def bytes_covered(runs: Iterable[tuple[int, int]]) -> int:
+    """Count the bytes in any of these runs, each of which is an offset and a size."""
+    total = reached = 0
+    for start, size in sorted(runs):
+        total += max(start + size - max(start, reached), 0)
+        reached = max(reached, start + size)
+    return total
