@@ -1,4 +1,4 @@
-"""The table in docs/operators.md. `python -m tests.ops.operator_table` brings it up to date."""
+"""The tables in docs/operators.md. `python -m tests.ops.operator_table` brings them up to date."""
 
 import re
 from collections import defaultdict
@@ -30,28 +30,38 @@ def _runs_on(npu, kind):
     return kind.dtype in QUANTISED and any(takes(kind.case(seed)) for seed in range(_TRIES))
 
 
-def _listed(kinds):
-    return " ".join(sorted((kind.dtype for kind in kinds), key=_ORDER.index))
+def _quoted(names):
+    return ", ".join(f"`{name}`" for name in sorted(names))
+
+
+def _by_types(heading, kinds):
+    """A table with one row for all the operators that take the same types."""
+    types, names = defaultdict(list), defaultdict(list)
+    for kind in kinds:
+        types[kind.name].append(_ORDER.index(kind.dtype))
+    for name, positions in types.items():
+        names[tuple(sorted(positions))].append(name)
+    rows = (f"| {' '.join(_ORDER[at] for at in key)} | {_quoted(names[key])} |" for key in sorted(names))
+    return [f"| {heading} | Operators |", "|---|---|", *rows]
 
 
 def table():
-    by_name = defaultdict(list)
-    for kind in KINDS:
-        by_name[kind.name].append(kind)
     plugins = Plugins.load()
-    lines = ["| Operator | CPU | Ethos-U55 |", "|---|---|---|"]
     with plugins.open_targets(plugins.find_board("corstone300"), Options()) as (npu, *_):
-        for name, kinds in sorted(by_name.items()):
-            lines.append(f"| `{name}` | {_listed(kinds)} | {_listed(k for k in kinds if _runs_on(npu, k))} |")
-    others = [row for row in ROWS if row.name not in by_name and row not in composed.ROWS]
-    rare = ", ".join(f"`{name}`" for name in sorted(row.name for row in composed.ROWS))
-    lines += ["", "| Also | |", "|---|---|", f"| Made of the operators above; not quantised | {rare} |"]
-    for title, is_builtin in (
-        ("State, control flow, storage, spectra and suppression", True),
-        ("Custom operators", False),
-    ):
-        names = sorted({row.name for row in others if row.is_builtin == is_builtin})
-        lines.append(f"| {title} | {', '.join(f'`{name}`' for name in names)} |")
+        on_npu = [kind for kind in KINDS if _runs_on(npu, kind)]
+    listed = {kind.name for kind in KINDS}
+    others = [row for row in ROWS if row.name not in listed and row not in composed.ROWS]
+    lines = [
+        *_by_types("Types on the CPU", KINDS),
+        f"| Types that are not quantised | {_quoted(row.name for row in composed.ROWS)} |",
+        "",
+        *_by_types("Types on an Ethos-U55 or U65", on_npu),
+        "",
+        "[Models](models.md) and [the page on fused operators](fused-operators.md) describe the rest:",
+        "",
+        f"- Built-in: {_quoted({row.name for row in others if row.is_builtin})}",
+        f"- Custom: {_quoted({row.name for row in others if not row.is_builtin})}",
+    ]
     return "\n".join(lines) + "\n"
 
 

@@ -8,18 +8,27 @@ from tests.support.shared import REPOSITORY
 
 PAGE = REPOSITORY / "docs" / "onnx.md"
 _GENERATED = re.compile(r"(?<=<!-- generated -->\n).*(?=<!-- end -->)", re.DOTALL)
+# The commonest limit is shown in brackets after the operator, and any other as a sentence.
+_MUST_BE_KNOWN = re.compile(r"(?:The )?([\w' ]+) (?:is|are) known at compile time\.")
 
 
 def table():
-    lines = ["| Kind | Operators | Limits |", "|---|---|---|"]
+    lines, by_limits = ["| Kind | Operators |", "|---|---|"], defaultdict(list)
     for module in TABLES:
-        kind, by_limits = module.__name__.rpartition(".")[2].capitalize(), defaultdict(list)
+        names = []
         for operator, row in sorted(module.ROWS.items()):
-            by_limits[row.limits].append(f"`{operator}`")
-        for limits, operators in sorted(by_limits.items(), key=lambda item: bool(item[0])):
-            lines.append(f"| {kind} | {', '.join(operators)} | {limits} |")
-            kind = ""
-    return "\n".join(lines) + "\n"
+            names.append(f"`{operator}`")
+            for limit in re.findall(r"\S.*?\.(?= |$)", row.limits):
+                if known := _MUST_BE_KNOWN.fullmatch(limit):
+                    names[-1] += f" ({known[1].replace('the ', '')})"
+                else:
+                    by_limits[limit].append(f"`{operator}`")
+        lines.append(f"| {module.__name__.rpartition('.')[2].capitalize()} | {', '.join(names)} |")
+    sentences = defaultdict(list)
+    for limit, operators in by_limits.items():
+        sentences[", ".join(operators)].append(limit)
+    limits = (f"- {operators}: {' '.join(each)}" for operators, each in sentences.items())
+    return "\n".join([*lines, "", "Some have further limits:", "", *limits]) + "\n"
 
 
 def current_page():

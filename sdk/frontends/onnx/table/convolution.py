@@ -32,7 +32,7 @@ from sdk.ops.window import WindowAxis
 
 ROWS = OnnxRows()
 
-_LIMITS = "The data has one to three spatial axes."
+_LIMITS = "The data must have one to three spatial axes."
 _MOST_TRANSPOSED_GROUPS = 8  # Each becomes a layer of its own.
 
 

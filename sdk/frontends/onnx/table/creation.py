@@ -17,7 +17,7 @@ ROWS = OnnxRows()
 _LITERALS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 
 
-@ROWS.reads("Constant", limits="It holds no strings.")
+@ROWS.reads("Constant")
 def _constant(node: OnnxNode) -> Results:
     require_intact(len(node.attributes) == 1, "it must have exactly one attribute")
     ((name, attribute),) = node.attributes.items()
@@ -45,7 +45,7 @@ def _constant_of_shape(node: OnnxNode) -> Value:
     return ops.BroadcastTo(node.integers(0))(reshaped(fill, ()))
 
 
-@ROWS.reads("Range", limits="The bounds and the step are known at compile time.")
+@ROWS.reads("Range", limits="The bounds and step are known at compile time.")
 def _range(node: OnnxNode) -> Value:
     return ops.Arange(node.number(0), node.number(1), node.number(2), node.input(0).dtype)()
 
@@ -58,6 +58,6 @@ def _eye_like(node: OnnxNode) -> Value:
     return widened(ops.Eye(like.shape[0], like.shape[1], node.attribute("k"), dtype)())
 
 
-@ROWS.reads("NonZero", limits="The input is known at compile time, since it decides the result's size.")
+@ROWS.reads("NonZero", limits="The input is known at compile time.")
 def _non_zero(node: OnnxNode) -> Value:
     return constant(np.nonzero(np.atleast_1d(node.constant(0))), "int64")

@@ -54,7 +54,7 @@ def _definition(node: OnnxNode) -> tuple[bytes, int]:
         return b"", opsets[0]
 
 
-@ROWS.reads(*OPERATORS, limits="It is imported as the standard defines it, from other operators.")
+@ROWS.reads(*OPERATORS)
 def _by_definition(node: OnnxNode) -> Sequence[Content | None]:
     serialised, opset = _definition(node)
     function = ProtoReader().function(onnx.FunctionProto.FromString(serialised))

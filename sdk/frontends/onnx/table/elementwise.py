@@ -108,7 +108,7 @@ def _function(node: OnnxNode) -> Value:
     return _FUNCTIONS[node.op_type](*node.inputs)
 
 
-@ROWS.reads("Min", "Max", limits="Of two inputs, NaN in the one that is not constant comes through.")
+@ROWS.reads("Min", "Max")
 def _extreme(node: OnnxNode) -> Value:
     # Our operators give their second input if either is NaN.
     operands = sorted(node.inputs, key=lambda value: not value.is_constant)
@@ -152,7 +152,7 @@ def _shift(node: OnnxNode) -> Value:
     return ops.Select()(is_beyond, shift.by(shift.by(x, width - 1), 1), shift(x, bits))
 
 
-@ROWS.reads("Cast", limits="It casts to bool, to integers of 8 to 64 bits, and to float16, 32 and 64.")
+@ROWS.reads("Cast", limits="The result must be bool, an integer of 8 to 64 bits, or float16, 32 or 64.")
 def _cast(node: OnnxNode) -> Value:
     dtype = element_name(node.attribute("to"))
     require(dtype in DTYPES, f"a cast to {dtype or 'no type'} is not supported")

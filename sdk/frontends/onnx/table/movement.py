@@ -62,7 +62,7 @@ def _identity(node: OnnxNode) -> Results:
     return node.initializer(0) or node.content(0)
 
 
-@ROWS.reads("Dropout", limits="It passes its input on, and is refused in training mode.")
+@ROWS.reads("Dropout", limits="Training mode is refused.")
 def _dropout(node: OnnxNode) -> list[Content]:
     x, is_training = node.input(0), node.has_input(2) and node.number(2)
     if is_training and not (node.has_input(1) and node.number(1) == 0):

@@ -133,7 +133,7 @@ def _required(node: OnnxNode, position: int) -> Value:
     return _operand(node, position) or node.input(position)
 
 
-@ROWS.reads("QuantizeLinear", limits="The result is an integer. One of 2 or 4 bits can only be dequantised.")
+@ROWS.reads("QuantizeLinear", limits="A result of 2 or 4 bits can only be dequantised.")
 def _quantize(node: OnnxNode) -> Value:
     zero_point, stored = _operand(node, 2), node.initializer(2)
     named = node.attribute("output_dtype", 0)
@@ -145,7 +145,7 @@ def _quantize(node: OnnxNode) -> Value:
     return _quantized(_required(node, 0), _required(node, 1), zero_point, element, *placing)
 
 
-@ROWS.reads("DequantizeLinear", limits="The input is an integer.", folds=False)
+@ROWS.reads("DequantizeLinear", folds=False)
 def _dequantize(node: OnnxNode) -> Value:
     placing = node.attribute("axis", 1), node.attribute("block_size", 0)
     return _dequantized(_required(node, 0), _required(node, 1), _operand(node, 2), *placing)
@@ -155,7 +155,7 @@ ROWS["com.microsoft.QuantizeLinear"] = ROWS["QuantizeLinear"]
 ROWS["com.microsoft.DequantizeLinear"] = ROWS["DequantizeLinear"]
 
 
-@ROWS.reads("DynamicQuantizeLinear", limits="It runs in float, and so on the CPU.")
+@ROWS.reads("DynamicQuantizeLinear")
 def _quantize_dynamically(node: OnnxNode) -> list[Value]:
     x, zero = node.input(0), constant(0.0)
     low, high = ops.Minimum()(ops.ReduceMin()(x), zero), ops.Maximum()(ops.ReduceMax()(x), zero)
@@ -266,7 +266,7 @@ def _centred(node: OnnxNode, position: int, axis: int) -> Value:
     return x - offsets
 
 
-@ROWS.reads("ConvInteger", "MatMulInteger", limits="Its result is int32, so it runs on the CPU.")
+@ROWS.reads("ConvInteger", "MatMulInteger")
 def _integer_product(node: OnnxNode) -> Value:
     is_convolution = node.op_type == "ConvInteger"
     operands = [

@@ -17,7 +17,7 @@ from sdk.ops.movement import reshaped
 ROWS = OnnxRows()
 
 
-@ROWS.reads("MaxUnpool", limits="An output_shape is the one that the window implies.")
+@ROWS.reads("MaxUnpool", limits="An output_shape must be the one that the window implies.")
 def _max_unpool(node: OnnxNode) -> Value:
     x, indices = node.input(0), node.input(1)
     sizes = spatial_shape(x)
@@ -61,7 +61,7 @@ def _neighbours(position: Value, size: int, is_nearest: bool) -> list[tuple[Valu
     return [tap(first, 1 - (position - first)), tap(first + 1, position - first)]
 
 
-@ROWS.reads("GridSample", limits="The mode is linear or nearest.")
+@ROWS.reads("GridSample", limits="The mode must be linear or nearest.")
 def _grid_sample(node: OnnxNode) -> Value:
     x, grid, mode = node.input(0), node.input(1), node.attribute("mode")
     require(mode in ("linear", "bilinear", "nearest"), "only the modes linear and nearest are supported")
