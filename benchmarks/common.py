@@ -5,7 +5,9 @@ import csv
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import NoReturn
 
 from rich.table import Table
 
@@ -36,7 +38,18 @@ def argument_parser(description: str) -> argparse.ArgumentParser:
 
 
 def use_folder(folder: str) -> None:
+    if not Path(folder).is_dir():
+        sys.exit(f"Error: --models names {folder}, which is not a folder.")
     os.environ[shared.FOLDER_VARIABLE] = folder
+
+
+def run(main: Callable[[], int | None]) -> NoReturn:
+    """Exit with the benchmark's status. A missing model gets one message, as it does from `sdk`."""
+    try:
+        sys.exit(main())
+    except sdk.SdkError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.status)
 
 
 def model_path(model: str, suffix: str = ".tflite") -> Path:
@@ -44,6 +57,12 @@ def model_path(model: str, suffix: str = ".tflite") -> Path:
     if not path.exists():
         raise sdk.UserError(f"{path} is absent. Give --models the folder that holds it.")
     return path
+
+
+def present_models() -> list[str]:
+    if present := [name for name in sorted(KINDS) if shared.public_file(f"{name}.tflite").exists()]:
+        return present
+    raise sdk.UserError("No public model was found. Give --models the folder that holds them.")
 
 
 def peer_ram(peer: dict[str, int]) -> int:

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import SIX, argument_parser, figures_table, model_path
+from common import SIX, argument_parser, figures_table, model_path, run
 from rich.console import Console
 
 MOST_RATIO, RUNS = 2.0, 3
@@ -53,4 +53,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run(main)

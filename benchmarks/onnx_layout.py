@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import argument_parser, figures_table, model_path
+from common import argument_parser, figures_table, model_path, run
 from rich.console import Console
 
 import sdk
@@ -55,4 +55,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run(main)

@@ -15,14 +15,13 @@ compiled. It is `harmless` if that is proved, and is otherwise `missed`, which m
 
 import itertools
 import json
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import lru_cache
 from pathlib import Path
 
-from common import KINDS, argument_parser, figures_table, model_path
+from common import argument_parser, figures_table, model_path, present_models, run
 from fault_methods import METHODS, Method
 from fault_planting import compiled_weights, is_harmless, model_weights
 from rich.console import Console
@@ -78,7 +77,7 @@ def measure(name: str, device: str, method_name: str, plugins: Plugins) -> Verdi
 
 def main() -> int:
     parser = argument_parser(__doc__)
-    parser.add_argument("models", nargs="*", default=sorted(KINDS))
+    parser.add_argument("models", nargs="*", metavar="MODEL", help="default: all that the folder holds")
     parser.add_argument("--device", choices=["cpu", "npu"], action="append")
     parser.add_argument("--method", choices=METHODS, action="append")
     parser.add_argument("--record", type=Path, help="keep the verdicts in this file, and do not repeat them")
@@ -92,7 +91,7 @@ def main() -> int:
     table = figures_table("Planted faults", "Model", "Device", "Method", "Where", *OUTCOMES)
     totals = {key: Counter[str]() for key in itertools.product(devices, methods, PLACES)}
     has_failed = False
-    for name, device, method in itertools.product(arguments.models, devices, methods):
+    for name, device, method in itertools.product(arguments.models or present_models(), devices, methods):
         key = f"{name}, {device}, {method}"
         try:
             verdicts = record[key] = record.get(key) or measure(name, device, method, plugins)
@@ -118,4 +117,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run(main)

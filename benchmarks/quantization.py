@@ -16,7 +16,7 @@ from statistics import geometric_mean
 
 import click
 import numpy as np
-from common import FOLDER_HELP, figures_table, model_path, use_folder
+from common import FOLDER_HELP, figures_table, model_path, run, use_folder
 from diskcache import Cache
 from PIL import Image
 from rich.console import Console
@@ -193,4 +193,4 @@ def main(names: tuple[str, ...], also: tuple[tuple[Path, float, float], ...], fo
 
 
 if __name__ == "__main__":
-    main()
+    run(main)
