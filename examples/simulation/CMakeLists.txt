@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.20)
 
 set(CMAKE_SYSTEM_NAME Generic)
 set(CMAKE_C_COMPILER arm-none-eabi-gcc)
-set(CMAKE_C_FLAGS_INIT "-mcpu=cortex-m55 -mthumb -mfloat-abi=hard -O2 -g -Wall -Wextra -Werror")
+set(CPU_FLAGS "-mcpu=cortex-m55 -mthumb -mfloat-abi=hard") # `sdk boards NAME` prints them for any chip
+set(CMAKE_C_FLAGS_INIT "${CPU_FLAGS} -O2 -g -Wall -Wextra -Werror")
 set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
 project(reader C)
 
