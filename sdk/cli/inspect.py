@@ -18,7 +18,7 @@ from sdk.errors import UserError
     help="Print the graph after a pass.  [default: the last]",
 )
 def inspect(as_json: bool, ir: str | None, npu: str | None, **given: Any) -> None:
-    """Show whether MODEL fits, where its operators would run, and what to change. Needs no toolchain."""
+    """Show whether MODEL fits, and what to change. Lists where each operator runs. Needs no toolchain."""
     from sdk.cli.summary import show_regions, show_report
     from sdk.commands.inspect import graph_after_pass, nearest_plan
     from sdk.commands.options import InspectOptions

@@ -35,7 +35,7 @@ def plugins(plugin: tuple[str, ...]) -> None:
 
 @click.command()
 def doctor() -> None:
-    """Check the compilers and simulators, and say how to install what is missing."""
+    """Check for compilers and simulators. Says how to install what is missing."""
     from sdk.cli.listings import show_tools
     from sdk.registry.plugins import load_plugins
 

@@ -13,7 +13,7 @@ from sdk.errors import ToolError
 @click.command(cls=DeclaredCommand, declared="SimulateOptions")
 @JSON
 def simulate(as_json: bool, **options: Any) -> None:
-    """Run your own firmware IMAGE, an ELF file, with the virtual NPU and its UART on this terminal."""
+    """Run your own firmware on QEMU. IMAGE is an ELF file, and its UART is this terminal."""
     from sdk.cli.console import printable
 
     stdin = sys.stdin.buffer if sys.stdin else None

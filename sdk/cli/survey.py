@@ -19,7 +19,7 @@ _HEADINGS = ("Board", "Fits", "ms (est.)", "RAM", "Flash", "On the NPU")
 @click.command(cls=DeclaredCommand, declared="SurveyOptions")
 @click.option("--json", "as_json", is_flag=True, help="Print a list of reports as JSON, and nothing else.")
 def survey(as_json: bool, **options: Any) -> None:
-    """Show which boards MODEL fits, and its time, RAM and flash on each. Needs no toolchain."""
+    """Compare the time, RAM and flash of MODEL on each board. Needs no toolchain."""
     from sdk.cli.progress import TerminalProgress
 
     reports = sdk.survey(progress=TerminalProgress(), **options)

@@ -12,7 +12,7 @@ from sdk.cli.options import JSON, DeclaredCommand
 @click.command(cls=DeclaredCommand, declared="TrainOptions")
 @JSON
 def train(as_json: bool, **options: Any) -> None:
-    """Fine-tune the classifier MODEL on the device, with the labelled DATA."""
+    """Fine-tune the classifier MODEL on the device. DATA has labelled samples, as for `eval`."""
     from sdk.cli.console import console, printable, show_table
     from sdk.cli.progress import TerminalProgress
     from sdk.cli.summary import show_stand_in
