@@ -49,7 +49,7 @@ class Builder:
                 f"Board '{rig.board.name}' has its own UART driver, but no build.sources. A real part needs "
                 "its vendor's start-up, clocks and UART. List those sources under [build] in a board file "
                 "that extends this one; or use --no-run, build harness/ in your vendor's project and give "
-                "its image to `sdk run --elf`. See 'A real part' in docs/runners.md."
+                "its image to `sdk run --elf`. See docs/runners.md."
             )
         return replace(self, stand_in=rig.stand_in)
 

@@ -23,7 +23,8 @@ def table():
                     names[-1] += f" ({known[1].replace('the ', '')})"
                 else:
                     by_limits[limit].append(f"`{operator}`")
-        lines.append(f"| {module.__name__.rpartition('.')[2].capitalize()} | {', '.join(names)} |")
+        kind = module.__name__.rpartition(".")[2].replace("defined", "others").capitalize()
+        lines.append(f"| {kind} | {', '.join(names)} |")
     sentences = defaultdict(list)
     for limit, operators in by_limits.items():
         sentences[", ".join(operators)].append(limit)

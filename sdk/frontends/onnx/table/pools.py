@@ -35,8 +35,8 @@ from sdk.ops.window import WindowAxis
 ROWS = OnnxRows()
 
 _LIMITS = (
-    "The data must have one to three spatial axes. auto_pad counts the dilations, as the standard does and ONNX "
-    "Runtime does not."
+    "The data must have one to three spatial axes. auto_pad counts the dilations, as the standard does and "
+    "ONNX Runtime does not."
 )
 _MOST_WEIGHTS = 1 << 22  # A window that is summed by a convolution needs a weight for each tap and channel.
 

@@ -115,8 +115,8 @@ def _axes(node: OnnxNode, x: Value, is_cropped: bool) -> list[_Axis]:
 @ROWS.reads(
     "Resize",
     "Upsample",
-    limits="The scales, sizes and roi must be constants. Integers take the mode nearest, and 8-bit images "
-    "the mode linear too, which rounds where ONNX Runtime truncates.",
+    limits="The scales, sizes and roi must be constants. Integers can be resized only in the mode "
+    "nearest, or with 8 bits also linear, which rounds where ONNX Runtime truncates.",
 )
 def _resize(node: OnnxNode) -> Value:
     x, mode = node.input(0), node.attribute("mode")
