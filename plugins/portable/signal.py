@@ -11,6 +11,7 @@ from sdk.api.kernels import c_type, helpers
 
 # The type in which samples are multiplied, and a sample's fraction bits.
 _FOURIER_FORMATS = {"int16": ("int32_t", 15), "int32": ("int64_t", 31), "float32": ("float", 0)}
+_BINS_IN_A_BLOCK = 6
 
 
 def _transform(
@@ -76,6 +77,33 @@ def lower_stft(node: Node, lowering: Lowering) -> None:
         {"input": x, "window": window.array / 2, **tables},
         {"output": node.output, "data": Buffer.holding(TensorType((op.length,), "float32"))},
         support=_butterflies(facts, called),
+    )
+
+
+def lower_band_sums(node: Node, lowering: Lowering) -> None:
+    """Each band is made of whole blocks of bins, so that the loop over them is unrolled."""
+    x, weights = node.inputs
+    (bands, bins), runs = weights.shape, list(map(ops.signal.BandSums.run_of, weights.array))
+    block = min(_BINS_IN_A_BLOCK, bins)
+    places, packed = [], []  # Each block has its first bin, its band and its weights.
+    for band, run in enumerate(runs):
+        for start in run[::block]:
+            first = min(start, bins - block)
+            places.append((first, band))
+            packed.append(np.pad(weights.array[band, start : first + block], (start - first, 0)))
+    products = " + ".join(f"at[{tap}] * taps[{tap}]" for tap in range(block))
+    body = f"""\
+for (int32_t row = 0; row < {x.type.size // bins}; row++, input += {bins}, output += {bands}) {{
+    const float *taps = weights;
+    memset(output, 0, {bands} * sizeof *output);
+    for (int32_t block = 0; block < {len(places)}; block++, taps += {block}) {{
+        const float *at = &input[places[2 * block]];
+        output[places[2 * block + 1]] += {products};
+    }}
+}}"""
+    tables = {"places": np.array(places, np.min_scalar_type(max(bins, bands))), "weights": np.stack(packed)}
+    lowering.emit(
+        node.op.name, body, {"input": x, **tables}, {"output": node.output}, support=helpers.STRING_H
     )
 
 

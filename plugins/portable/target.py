@@ -20,7 +20,7 @@ from .matrix import PlainC
 from .pool import lower_pool
 from .recurrent import lower_lstm_cell, lower_time_filter
 from .scan import lower_cumsum, lower_top_k
-from .signal import lower_auto_scale, lower_filter_bank, lower_fourier, lower_stft
+from .signal import lower_auto_scale, lower_band_sums, lower_filter_bank, lower_fourier, lower_stft
 from .softmax import lower_softmax
 from .suppression import lower_suppression
 from .swap_runs import lower_swap_runs
@@ -59,6 +59,7 @@ SHORTCUTS: dict[type[Op], Kernel] = {
     ops.LstmCell: lower_lstm_cell,
     ops.TimeFilter: lower_time_filter,
     ops.signal.Stft: lower_stft,
+    ops.signal.BandSums: lower_band_sums,
 }
 
 

@@ -30,7 +30,6 @@ from sdk.compiler.compiled import Compiled
 from sdk.compiler.refusals import check_early
 from sdk.compiler.remedies import quantize_advice
 from sdk.data import DataSet, Input, Reading, are_files, open_data, sound_files
-from sdk.data.files import camera_node
 from sdk.data.windows import in_hops
 from sdk.errors import UserError
 from sdk.frontends.frontend import ImportSettings, InputShapes
@@ -38,6 +37,7 @@ from sdk.frontends.load import load
 from sdk.hardware.board import Board
 from sdk.ir import Graph, Samples
 from sdk.ir.model import Model
+from sdk.ops.camera import camera_node
 from sdk.passes.mixed_precision import GuessedSamples
 from sdk.program.options import Options
 from sdk.registry.plugins import Plugins

@@ -15,6 +15,7 @@ from sdk.passes.context import PassContext, Transformed
 from sdk.passes.convert_layout import convert_layout
 from sdk.passes.dead_channels import remove_dead_channels
 from sdk.passes.dead_code import remove_dead_code
+from sdk.passes.filter_banks import find_filter_banks
 from sdk.passes.fold_constants import fold_constants
 from sdk.passes.fuse import fuse
 from sdk.passes.legalise import legalise
@@ -83,6 +84,7 @@ BEFORE_PARTITION = (
     Pass("common-subexpressions", share_subexpressions),
     Pass("dead-channels", remove_dead_channels),
     Pass("stream", stream, enters_control_flow=False),
+    Pass("filter-banks", find_filter_banks),
     Pass("mixed-precision", mix_precision),
     Pass("combine-matmuls", combine_matmuls),
     Pass("tabulate-npu", tabulate_for_accelerators, enters_control_flow=False),

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Self
 from sdk.data.classes import listed, named
 from sdk.data.dataset import DataSet, Reading, unreadable
 from sdk.errors import UserError
-from sdk.ir import Graph, Node
-from sdk.ops import CameraFrame
+from sdk.ir import Graph
+from sdk.ops.camera import camera_node
 
 if TYPE_CHECKING:
     from sdk.data.frames import FrameReader
@@ -75,12 +75,6 @@ def read_files(path: Path, graph: Graph, reading: Reading, labelled: bool) -> Da
         pixel_range=getattr(reader, "pixel_range", None),
     )
     return files.labelled(data, reading) if labelled else data
-
-
-def camera_node(graph: Graph) -> Node | None:
-    """Return the node that reads the first input as a camera's frame, if one does."""
-    readers = (node for value in graph.inputs[:1] for node in graph.users[value])
-    return next((node for node in readers if node and isinstance(node.op, CameraFrame)), None)
 
 
 def _reader(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
-from sdk.ir import Array, Node, Op, TensorType, require
+from sdk.ir import Array, Graph, Node, Op, TensorType, require
 from sdk.ops.window import Pair
 
 if TYPE_CHECKING:
@@ -66,6 +66,12 @@ class CameraFrame(Op):
         picture = Image.fromarray(decoded(frame[0], self.format, is_grey)).convert("L" if is_grey else "RGB")
         pixels = np.atleast_3d(np.asarray(fitted(picture, self.size, self.crops)))
         return np.asarray(levels[pixels[..., ::-1] if self.reverses else pixels])
+
+
+def camera_node(graph: Graph) -> Node | None:
+    """Return the node that reads the first input as a camera's frame, if one does."""
+    readers = (node for value in graph.inputs[:1] for node in graph.users[value])
+    return next((node for node in readers if node and isinstance(node.op, CameraFrame)), None)
 
 
 def fitted(picture: "Image", size: Pair, crops: bool) -> "Image":

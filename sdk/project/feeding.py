@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from sdk.data.files import camera_node
 from sdk.ir.model import Model
-from sdk.ops.camera import PIXEL_LAYOUTS, CameraFrame
+from sdk.ops.camera import PIXEL_LAYOUTS, CameraFrame, camera_node
 
 
 def feeding_sentences(model: Model) -> Iterator[str]:

@@ -20,7 +20,7 @@ BY_NAME = {str(kind): kind for kind in KINDS}
 def test_every_row_has_cases():
     families = creation, elementwise, indexing, matrix, movement, reductions
     # These are only imported, and have their cases in test_spectra.py and test_suppression.py.
-    elsewhere = {"FlexStridedSlice", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"}
+    elsewhere = {"FlexStridedSlice", "StridedSlice", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"}
     assert {row.name for family in families for row in family.ROWS} == {
         kind.name for kind in KINDS
     } | elsewhere

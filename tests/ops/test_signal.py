@@ -207,6 +207,19 @@ def test_device(name, device):
     assert report.verified
 
 
+def test_helium_has_the_same_bits(tmp_path):
+    sizes = (64, 64, (3,)), (128, 101, ()), (256, 200, (2,)), (512, 480, ()), (1024, 1024, ())
+    cases = {str(length): fourier("Rfft", "int16", length, width, rows) for length, width, rows in sizes}
+    for case, period in zip(cases.values(), (2, 4, 8, 3, 16), strict=True):
+        (x,) = case.samples[0]
+        x[:] = np.where(np.arange(x.shape[-1]) % period < period / 2, -32768, 32767)
+    cases["auto scale"] = auto_scale()
+    report, outputs = deployed(cases, tmp_path, "corstone300")
+    for name, case in cases.items():
+        case.assert_matches_oracle(outputs[name])
+    assert not any(each.why_not_faster for each in report.operators)
+
+
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [

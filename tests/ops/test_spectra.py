@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 import sdk
 from sdk import UserError, ops
@@ -93,16 +94,19 @@ def test_a_transform_of_two_axes_cuts_or_pads_each(shape, lengths):
     np.testing.assert_allclose(run(graph, [[x]])[0], [wanted.real, wanted.imag], atol=1e-5)
 
 
-def test_a_spectrum_is_sliced_and_turned_as_in_a_cosine_transform():
+@pytest.mark.parametrize("name", ["FlexStridedSlice", "StridedSlice"])
+def test_a_spectrum_is_sliced_and_turned_as_in_a_cosine_transform(name):
     sub, turns = Sub(), np.exp(-1j * np.arange(5)).astype("complex64")
     z = sub.op(
         "RFFT2D", [sub.input([1, 10]), sub.constant([1, 10], "int32")], sub.tensor([1, 6], "complex64")
     )
     bounds = [sub.constant(numbers, "int32") for numbers in ([0, 0], [0, 5], [1, 1])]
-    z = sub.op("FlexStridedSlice", [z, *bounds], sub.like(z, shape=(1, 5)))
+    z = sub.op(name, [z, *bounds], sub.like(z, shape=(1, 5)))
     masks = {b"begin": 2, b"end": 0, b"ellipsis": 1, b"new_axis": 0, b"shrink_axis": 0}
-    entries = (b"\n%c%s_mask\x12\x02\x18%c" % (len(name) + 5, name, mask) for name, mask in masks.items())
-    sub.operators[-1] = replace(sub.operators[-1], custom_options=b"".join(entries))
+    entries = (b"\n%c%s_mask\x12\x02\x18%c" % (len(key) + 5, key, mask) for key, mask in masks.items())
+    as_map = flexbuffers.Dumps({f"{key.decode()}_mask": mask for key, mask in masks.items()})
+    options = b"".join(entries) if "Flex" in name else bytes(as_map)
+    sub.operators[-1] = replace(sub.operators[-1], custom_options=options)
     z = sub.op("MUL", [z, sub.constant(turns, "complex64")])
     graph = import_bytes(file_of(sub.returning(*parts_of(sub, z, "REAL", "IMAG")))).graph
     x = np.random.default_rng(0).normal(size=(1, 10)).astype("float32")
@@ -198,6 +202,34 @@ def test_kernels_of_every_radix(board, tmp_path):
     report = sdk.deploy(Graph([x], results), board=board, out=tmp_path, input=as_input([[signal], [-signal]]))
     assert report.verified
     assert_same(device_outputs(report)[:1], [wanted], 2e-6)
+
+
+@pytest.mark.parametrize("board", ["host", "corstone300"])
+def test_a_filter_bank_s_zeros_are_skipped(board, tmp_path):
+    rng, x = np.random.default_rng(0), parameter("x", (2, 300), "float32")
+    power, results = ops.signal.Stft(256, 20, True)(x, constant(np.hanning(250), "float32")), []
+    for bands, activation, bias in (3, "none", []), (22, "relu", [rng.normal(size=22)]), (40, "relu6", []):
+        starts = np.append(np.sort(rng.integers(0, 129, bands - 1)), 122)[:, None]
+        is_used = (starts <= np.arange(129)) & (np.arange(129) < starts + rng.integers(0, 14, (bands, 1)))
+        layer = (constant(each, "float32") for each in (rng.normal(size=is_used.shape) * is_used, *bias))
+        results.append(ops.FullyConnected(activation=activation, keep_dims=not bias)(power, *layer))
+    graph, samples = Graph([x], results), [[rng.normal(size=x.shape).astype("float32")]]
+    report = sdk.deploy(graph, board=board, out=tmp_path, input=as_input(samples))
+    assert report.verified
+    assert_same(device_outputs(report), run(graph, samples), 1e-5)
+    assert "fully_connected" not in (tmp_path / "model/model.c").read_text()
+
+
+@pytest.mark.parametrize("has_frames_last", [False, True])
+def test_the_squared_magnitudes_of_some_frames_and_bins_take_no_root(has_frames_last):
+    x = parameter("x", (1, 64), "float32")
+    pairs = ops.Reshape((7, 9, 2))(ops.signal.Stft(16, 8)(x, constant(np.hanning(16), "float32")))
+    part = ops.StridedSlice((0, 1, 0), (6, 8, 2), (1, 1, 1))(pairs)
+    part = ops.Transpose((1, 0, 2))(part) if has_frames_last else part
+    magnitudes = ops.Sqrt()(ops.Sum((2,))(part * part))
+    graph, samples = Graph([x], [magnitudes * magnitudes]), [[np.sin(np.arange(64, dtype="f") ** 2)[None]]]
+    assert_same(run(simplified(graph), samples), run(graph, samples), 1e-6)
+    assert not {"sqrt", "mul"} & {node.op.name for node in simplified(graph).nodes}
 
 
 @pytest.mark.parametrize("power", [False, True])

@@ -43,6 +43,7 @@ MOVING = (
     "TRANSPOSE",
     "STRIDED_SLICE",
     "FlexStridedSlice",
+    "StridedSlice",
     "SLICE",
     "GATHER",
     "CONCATENATION",

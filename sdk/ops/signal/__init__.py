@@ -1,5 +1,6 @@
 """The operators of an audio front end, with the arithmetic of TensorFlow Lite Micro's Signal library."""
 
+from sdk.ops.signal.bands import BandSums
 from sdk.ops.signal.filter_bank import (
     FilterBank,
     FilterBankLog,

@@ -142,13 +142,45 @@ def _as_power(match: Match) -> Value | None:
         return None
     with originating_from(transform.origin | total.origin):
         power = replace(transform.op, power=True)(*transform.inputs)
-    pairs, rank = np.sort(pairs), power.type.rank
-    plain = np.arange(2 * power.type.size).reshape(*power.shape, 2)
-    if np.array_equal(pairs, plain.reshape(-1, 2)):
-        return reshaped(power, total.output.shape)
-    if np.array_equal(pairs, plain.swapaxes(-2, -3).reshape(-1, 2)):  # PyTorch has the frames last.
-        return reshaped(ops.Transpose((*range(rank - 2), rank - 1, rank - 2))(power), total.output.shape)
+    firsts, seconds = np.sort(pairs).T
+    if (firsts % 2).any() or (seconds != firsts + 1).any():
+        return None
+    chosen = _part_of(power, firsts // 2)
+    return chosen and reshaped(chosen, total.output.shape)
+
+
+def _part_of(power: Value, positions: Array) -> Value | None:
+    """Return the elements at these positions, if they are a block of frames and bins in either order."""
+    rank, numbers = power.type.rank, np.arange(power.type.size).reshape(power.shape)
+    for axis, indices in enumerate(np.unravel_index(positions, power.shape)):
+        start, stop = int(indices.min()), int(indices.max()) + 1
+        if stop - start < power.shape[axis]:
+            power = ops.StridedSlice.along(axis, start, stop)(power)
+            numbers = numbers.take(range(start, stop), axis)
+    if np.array_equal(positions, numbers.ravel()):
+        return power
+    if np.array_equal(positions, numbers.swapaxes(-1, -2).ravel()):  # PyTorch has the frames last.
+        return ops.Transpose((*range(rank - 2), rank - 1, rank - 2))(power)
     return None
 
 
-RULES = (_as_frames, _absorb, _as_power)
+_square = (is_op(ops.Mul, ...) | is_op(ops.Square, ...) | is_op(ops.Pow, ...)).typed("float32")
+
+
+@rule(_square)
+def _without_root(match: Match) -> Value | None:
+    """People write a power spectrum as the square of the magnitudes."""
+    magnitudes = _squared(match[_square])
+    root, moves = _traced(magnitudes) if magnitudes else (None, [])
+    if not (root and root.node and isinstance(root.node.op, ops.Sqrt)):
+        return None
+    (power,) = root.node.inputs
+    transform = _traced(power)[0].node
+    if not (transform and isinstance(transform.op, Stft) and transform.op.power):
+        return None
+    for node in moves:
+        power = node.op(power, *node.inputs[1:])
+    return power
+
+
+RULES = (_as_frames, _absorb, _as_power, _without_root)

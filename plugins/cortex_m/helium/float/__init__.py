@@ -3,6 +3,7 @@
 from sdk.api.kernels import KernelFamily, MatrixKernels, PoolKernels
 
 from ...target import HELIUM_FLOAT
+from .bands import FloatBandSums
 from .last_axis import FloatRowReductionKernels, FloatSoftmaxKernels
 from .matrix import HeliumFloat
 from .pool import FloatPooling
@@ -18,4 +19,5 @@ KERNELS: tuple[KernelFamily, ...] = (
     FloatSoftmaxKernels(),
     FloatLstmCells(),
     FloatSpectra(),
+    FloatBandSums(),
 )

@@ -3,5 +3,6 @@
 from sdk.api.kernels import KernelFamily, MatrixKernels
 
 from .matrix import HeliumInt16
+from .spectra import AutoScale, FixedSpectra
 
-KERNELS: tuple[KernelFamily, ...] = (MatrixKernels(HeliumInt16()),)
+KERNELS: tuple[KernelFamily, ...] = (MatrixKernels(HeliumInt16()), FixedSpectra(), AutoScale())

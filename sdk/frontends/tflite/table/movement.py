@@ -9,6 +9,7 @@ import numpy as np
 from sdk import ops
 from sdk.frontends.tflite.rows import ACTIVATION, QUANTISED, Operand, Option, Row, Written
 from sdk.frontends.tflite.source import Source
+from sdk.frontends.tflite.table.custom import integer_option
 from sdk.frontends.tflite.table.zero_points import require_symmetric_int16
 from sdk.ir import Node, Quant, TypeRuleError, Value, constant, require
 from sdk.ops.elementwise import relabelled, scalar_like
@@ -47,9 +48,11 @@ def _read_transpose(source: Source) -> Value:
     return ops.Transpose(tuple(resolve_axis(axis, x.type.rank) for axis in source.integers(1)))(x)
 
 
-def _flex_masks(source: Source) -> dict[str, int]:
-    """Find a slice's masks in its serialised NodeDef, where each is a name and an integer of 1 or 2 bytes."""
+def _custom_masks(source: Source) -> dict[str, int]:
+    """A Flex slice's masks are in a serialised NodeDef, as a name and an integer of 1 or 2 bytes each."""
     masks = dict.fromkeys(("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"), 0)
+    if not source.operator.name.startswith("Flex"):
+        return {**{name: integer_option(source, name, 0) for name in masks}, "offset": 0}
     for name in masks:
         entry = re.escape(bytes([10, len(name)]) + name.encode()) + rb"\x12(?:\x02\x18(.)|\x03\x18(..))"
         found = re.search(entry, bytes(source.operator.custom_options), re.DOTALL)
@@ -60,7 +63,7 @@ def _flex_masks(source: Source) -> dict[str, int]:
 
 
 def _read_strided_slice(source: Source) -> Value:
-    x, options = source.input(0), source.options if source.row.is_builtin else _flex_masks(source)
+    x, options = source.input(0), source.options if source.row.is_builtin else _custom_masks(source)
     begins, ends, strides = (source.integers(position) for position in (1, 2, 3))
     require(len(begins) == len(ends) == len(strides) <= 32, "begin, end and strides must be equally long")
 
@@ -218,7 +221,9 @@ ROWS = (
         read=_read_strided_slice,
         write=_write_strided_slice,
     ),
-    Row("FlexStridedSlice", read=_read_strided_slice),  # The converter slices complex numbers with this.
+    # The converter slices complex numbers with one of these, as it may use Flex or custom operators.
+    Row("FlexStridedSlice", read=_read_strided_slice),
+    Row("StridedSlice", read=_read_strided_slice),
     Row("REVERSE_V2", read=_read_reverse),
     Row("TILE", ops.Tile, "", {"counts": Operand(1)}),
     Row(
