@@ -27,13 +27,13 @@ class Debugger:
 
     def ask(self, *commands: str) -> list[str]:
         self._send(commands)
-        return [self.next_packet() for _ in commands]
+        return [self._reply() for _ in commands]
 
     def resume(self, *first: str, step: bool = False) -> None:
         """Carry out the commands `first`, and run. The next packet will say why the core stopped again."""
         self._send((*first, "s" if step else "c"))
         for command in first:
-            if (reply := self.next_packet()) != "OK":
+            if (reply := self._reply()) != "OK":
                 raise ToolError(f"QEMU's debugger answered '{reply}' to '{command}'. Run `sdk doctor`.")
 
     def halt(self) -> None:
@@ -86,6 +86,12 @@ class Debugger:
         packet, _, rest = self._received.partition(b"#")
         self._received = rest[2:]
         return packet.partition(b"$")[2].decode()
+
+    def _reply(self) -> str:
+        reply = self.next_packet()
+        if reply.startswith(("W", "X")):  # QEMU is exiting, and says so in place of an answer.
+            raise ConnectionResetError
+        return reply
 
     def _send(self, commands: tuple[str, ...]) -> None:
         packets = (b"$%s#%02x" % (body, sum(body) & 0xFF) for body in map(str.encode, commands))

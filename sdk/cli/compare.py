@@ -55,6 +55,6 @@ def _show(result: "ComparisonReport", most: int | None) -> None:
             + ("" if top is None else f"; the same top class on {top:.1%} of {result.samples:,} samples")
         )
     if result.unmatched:
-        out.print(f"Note: operators {result.unmatched} have no like in the float model.")
+        out.print(f"Note: operators {result.unmatched} have no counterpart in the float model.")
     for note in result.notes:
         out.print(f"Note: {printable(note)}")

@@ -62,7 +62,7 @@ class ComparisonReport(JsonResult):
     samples: int
     layers: list[LayerError]  # Worst first.
     outputs: list[OutputError]
-    unmatched: list[int]  # Operators of the quantised file that have no like in the float one.
+    unmatched: list[int]  # Operators of the quantised file that have no counterpart in the float one.
     notes: list[str]
 
 
