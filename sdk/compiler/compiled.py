@@ -58,6 +58,8 @@ class Compiled:
         return None if None in cycles else sum(filter(None, cycles))
 
     def describe(self, step: Step) -> str:
+        if step.state_of:
+            return f"the next state of {describe_operators(self.model, step.state_of)}"
         what = describe_operators(self.model, step.operators) or "a copy between buffers"
         return f"NPU {step.region.name}: {what}" if step.region else what
 

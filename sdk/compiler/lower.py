@@ -12,6 +12,7 @@ from sdk.errors import UserError
 from sdk.hardware.board import Board
 from sdk.ir import Array, Call, Graph, Node, Value
 from sdk.ir.ports import PortNames, input_names, output_names
+from sdk.passes.state_in_place import extended_state, shifted_state
 from sdk.passes.stripes import KeptRows, Rows
 from sdk.program import (
     WORD,
@@ -53,13 +54,13 @@ def lower(
     walk = WalkState()
     lowering = Lowering(board, options, region_ram, walk, byte_routines_of(targets), spare_ram or {})
     walker = _Walker(targets, lowering, walk)
-    state = [_state_buffer(graph, param, walker) for param, _ in graph.state]
+    state = walker.state_buffers(graph)
     walk.updates = {_unshaped(result): buffer for (_, result), buffer in zip(graph.state, state, strict=True)}
     inputs = [Buffer.holding(param.type) for param in graph.inputs]
     walk.bound_to_scratch.update(inputs)
     walker.function(graph, [*inputs, *state])
     outputs = [_in_scratch(value, lowering) for value in graph.outputs]
-    _copy_all([result for _, result in graph.state], state, lowering)
+    _update_state(graph, state, walk.block, lowering)
     return Program(
         body=walk.block,
         inputs=_ports(input_names(graph), graph.inputs, inputs),
@@ -107,15 +108,27 @@ def _unshaped(value: Value) -> Value:
     return value
 
 
-def _state_buffer(graph: Graph, param: Value, walker: "_Walker") -> Buffer:
-    """State that only heads a concatenation, as a streaming layer's does, is kept inside that."""
-    buffer, (user, *others) = Buffer.holding(param.type, "state"), graph.users[param] or [None]
-    if user and not others and isinstance(user.op, ops.Concat) and user.inputs[0] is param:
-        whole = user.output
-        is_small = whole.type.size <= 2 * param.type.size
-        if is_small and math.prod(whole.shape[: user.op.axis]) == 1:
-            buffer.parent = walker.homes[whole] = Buffer.holding(whole.type, "state")
-    return buffer
+def _update_state(
+    graph: Graph, state: Sequence[Buffer], block: list[Step | Branch | WhileLoop], lowering: Lowering
+) -> None:
+    """Copy each next state that is not yet in its place, and name the layer that it is for."""
+    first = len(block)
+    _copy_all([result for _, result in graph.state], state, lowering)
+    params = {buffer: param for buffer, (param, _) in zip(state, graph.state, strict=True)}
+    for position, step in enumerate(steps_in(block[first:]), first):
+        if param := params.get(step.buffers[-1]):
+            block[position] = replace(step, state_of=tuple(sorted(_first_reader(graph, param))))
+
+
+def _first_reader(graph: Graph, value: Value) -> frozenset[int]:
+    """Return the origin of the first node that has one, among those that the value goes through."""
+    for node in filter(None, graph.users[value]):
+        origin = node.origin
+        if isinstance(node.op, Call):
+            origin = _first_reader(node.op.function, node.op.function.params[node.inputs.index(value)])
+        if origin := origin or node.origin or _first_reader(graph, node.outputs[0]):
+            return origin
+    return frozenset()
 
 
 def _in_scratch(value: Value, lowering: Lowering) -> Buffer:
@@ -172,7 +185,16 @@ class _Walker:
         self.lowering = lowering
         self.walk = walk
         self.homes: dict[Value, Buffer] = {}  # These values are computed in the state pool.
+        self.shifted: dict[Value, int] = {}  # These next states start at this byte of their home.
         self.ends: dict[Node, int] = {}  # The outermost block has this length after each node.
+
+    def state_buffers(self, graph: Graph) -> list[Buffer]:
+        """Return a buffer for each of the model's state. One that is extended lies inside the whole."""
+        buffers = {param: Buffer.holding(param.type, "state") for param, _ in graph.state}
+        for param, whole in extended_state(graph).items():
+            buffers[param].parent = self.homes[whole] = Buffer.holding(whole.type, "state")
+        self.shifted = shifted_state(graph)
+        return list(buffers.values())
 
     def function(self, graph: Graph, arguments: Sequence[Buffer], caller: Node | None = None) -> None:
         """Lower a graph whose parameters are in `arguments`; `caller` is the control flow around it."""
@@ -196,6 +218,9 @@ class _Walker:
                 self._branch(node, node.op, caller or node)
             elif isinstance(node.op, ops.While):
                 self._loop(node, node.op, caller or node)
+            elif (start := self.shifted.get(node.outputs[0])) is not None:
+                # Only a copy reads this view, so unlike a kernel's operand it need not be aligned.
+                self.lowering.place_result(node.output, self.lowering.buffer(node.inputs[0]), start)
             elif (start := _copied_rows(node)) is not None:
                 self._copy_rows(node, start)
             elif any(value.type.size for value in node.outputs):

@@ -8,6 +8,7 @@ from sdk.ir import Call, Graph, Node, Value
 from sdk.ir.rewrite import Group, boundary, extract, outline
 from sdk.kernels.elementwise.elements import is_loopable
 from sdk.passes.context import PassContext
+from sdk.passes.state_in_place import extended_state
 from sdk.passes.stripes import Adjoin, Rows
 from sdk.program.target import Target, claimant
 
@@ -39,8 +40,9 @@ def fuse(graph: Graph, context: PassContext, most: int = MOST_OPERATORS) -> Grap
     """Replace each group of up to `most` CPU operators that can share a loop with one fused Call."""
     targets = [target for target in context.targets if target.device == "cpu"]
     groups: dict[Node | None, _Group] = {}
+    in_place = set(extended_state(graph).values())
     for node in reversed(graph.nodes):
-        if isinstance(node.op, Rows | Adjoin):
+        if isinstance(node.op, Rows | Adjoin) or not in_place.isdisjoint(node.outputs):
             continue
         readers = {groups.get(user) for value in node.outputs for user in graph.users[value]}
         group = readers.pop() if len(readers) == 1 and len(node.outputs) == 1 else None

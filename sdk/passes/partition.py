@@ -9,6 +9,7 @@ from sdk.ir import Graph, Node
 from sdk.ir.rewrite import Group, boundary, extract, outline
 from sdk.passes.context import PassContext, Transformed
 from sdk.passes.quickest_split import quicker_on_cpu
+from sdk.passes.streaming.window import History
 from sdk.program.target import Target
 
 Owners = dict[Node, Target | None]  # None is the CPU.
@@ -54,11 +55,9 @@ def partition(graph: Graph, context: PassContext) -> Transformed:
 
 def _slides_window(node: Node) -> bool:
     """The CPU appends to a sliding window and shifts it in place, where an accelerator copies all of it."""
-    if node.origin:
-        return False
-    if isinstance(node.op, ops.StridedSlice) and (maker := node.inputs[0].node):
+    if isinstance(node.op, ops.StridedSlice) and not node.origin and (maker := node.inputs[0].node):
         return _slides_window(maker)
-    return isinstance(node.op, ops.Concat) and not any(v.node or v.is_constant for v in node.inputs)
+    return any(isinstance(value, History) for value in node.inputs)
 
 
 def _region_count(phases: Phases) -> int:

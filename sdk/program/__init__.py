@@ -190,6 +190,7 @@ class Step:
     kernels: tuple[Kernel, ...]
     region: Region | None = None
     choice: KernelChoice | None = None  # A copy that the core has added has none.
+    state_of: tuple[int, ...] = ()  # It computes no operator, but copies the next state of these.
 
     @property
     def polled_kernel(self) -> Kernel | None:

@@ -21,3 +21,4 @@ def feeding_sentences(model: Model) -> Iterator[str]:
         yield "If frames overlapped in training, give the shared entries again, or generate with --hop."
     if model.filling_runs > 1:
         yield f"The window starts as zeros, and takes {model.filling_runs} runs to fill after each reset."
+        yield "Reset after a gap in the stream, and after a run that failed or was cancelled."

@@ -54,6 +54,7 @@ def render_model(
         "PREFIX": prefix.upper(),
         "program": program,
         "feeding": list(feeding_sentences(compiled.model)),
+        "filling_runs": compiled.model.filling_runs,
         "plan": compiled.plan,
         "stack_bytes": ample_stack(program),
         "guards": guards,

@@ -179,6 +179,7 @@ def _steps(compiled: Compiled, costs: Mapping[int, OperatorCost]) -> list[StepRe
             **(vars(step.choice) if step.choice else {}),
             shares=_shares(step, costs, fused),
             is_conditional=step not in unconditional,
+            state_of=list(step.state_of),
         )
         for step in compiled.program.steps
     ]
@@ -202,9 +203,10 @@ def _shares(step: Step, costs: Mapping[int, OperatorCost], fused: Mapping[int, i
     known = Counter[int]()
     for index, cycles in step.region.shares.items() if step.region else ():
         known[fused[index] if fused.get(index) in step.operators else index] += cycles
-    sizes = [known[index] for index in step.operators]
+    operators = step.operators or step.state_of
+    sizes = [known[index] for index in operators]
     if not any(sizes):
-        sizes = [costs[index].macs + costs[index].output_bytes + 1 for index in step.operators]
+        sizes = [costs[index].macs + costs[index].output_bytes + 1 for index in operators]
     total = sum(sizes)
     return [round(size / total, 6) for size in sizes]
 

@@ -60,12 +60,13 @@ def _microseconds(step: StepReport, report: Report) -> float | None:
 def by_operator(steps: Sequence[StepReport], cost: Callable[[StepReport], float | None]) -> dict[int, float]:
     """Divide each step's cost among its operators, and sum it by their indices.
 
-    A copy that belongs to no operator is charged to the next one, or at the model's end to the last.
+    A copy is charged to the operator whose state it is, or else to the next, or at the end to the last.
     """
     costs = defaultdict[int, float](float)
     following = next((step.operators[-1:] for step in reversed(steps) if step.operators), [])
     for step in reversed(steps):
-        for operator, share in zip(step.operators or following, step.shares or [1], strict=False):
+        charged = step.operators or step.state_of or following
+        for operator, share in zip(charged, step.shares or [1], strict=False):
             costs[operator] += share * (cost(step) or 0)
         following = step.operators[:1] or following
     return costs

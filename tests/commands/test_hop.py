@@ -26,7 +26,8 @@ def signal(count, shape, seed=0):
     [
         (SWW, (1, 1, 1, 40), 30, -128, {"board": "corstone300"}),
         (KWS, (1, 4, 10, 1), 49, 83, {"board": "mps2-an386"}),
-        (KWS, (1, 3, 10, 1), 49, 83, {"board": "corstone300"}),
+        pytest.param(KWS, (1, 3, 10, 1), 49, 83, {"board": "corstone300"}, marks=pytest.mark.sweep),
+        (KWS, (1, 3, 10, 1), 49, 83, {"board": "corstone300", "no_npu": True}),
         (KWS, (1, 4, 10, 1), 49, 83, {"board": "host", "ram_limit": "24KiB"}),
         (model_path("tflm_micro_speech"), (1, 160), 1960, -128, {"board": "host"}),
     ],
@@ -61,6 +62,35 @@ def test_a_hop_that_the_strides_do_not_divide_is_told_the_cheap_ones():
     notes = sdk.inspect(model_path("tflm_micro_speech"), hop=70).notes
     assert any("Multiples of 80 are cheap: --hop 80" in note for note in notes)
     assert not any("Multiples" in note for note in sdk.inspect(KWS, hop=2).notes)
+
+
+def test_a_hop_of_one_frame_is_cheap_behind_a_stride_of_two():
+    whole, hop = (sdk.inspect(KWS, "mps2-an386", hop=each) for each in (None, 1))
+    assert hop.cpu_cycles_estimated < 0.5 * whole.cpu_cycles_estimated
+    assert any("up to 2 sets of rows" in note for note in hop.notes)
+
+
+@pytest.mark.parametrize("board", ["mps2-an386", pytest.param("corstone300", marks=pytest.mark.sweep)])
+def test_a_window_is_shifted_by_one_copy_however_it_is_aligned_and_its_reader_pays(board):
+    report = sdk.inspect(KWS, board, hop=1, ram_limit="13KiB" if board == "mps2-an386" else None)
+    assert "computes the whole window" in report.notes[0]
+    assert [step.state_of for step in report.steps if step.state_of] == [[0]]
+    assert {step.kernel for step in report.steps if not step.operators} == {"copy"}
+
+
+def test_each_layer_is_charged_for_shifting_the_rows_that_it_keeps():
+    report = sdk.inspect(SWW, "mps2-an386", hop=1)
+    assert [step.state_of for step in report.steps if step.state_of] == [[0], [1], [3], [5]]
+    softmax = next(step for step in report.steps if step.operators == [10])
+    assert report.operators[10].cycles_estimated == softmax.cpu_cycles_estimated
+
+
+def test_the_header_says_what_to_feed(tmp_path):
+    sdk.export(SWW, hop=4, out=tmp_path)
+    header = (tmp_path / "model.h").read_text()
+    assert "The 4 entries on axis 1 that have come since the last run" in header
+    assert "its window of 30" in header
+    assert "#define MODEL_FILLING_RUNS 8u" in header
 
 
 def test_rows_that_start_wrong_fail_a_default_deploy_and_an_export(monkeypatch, tmp_path):

@@ -24,7 +24,7 @@ def random_layer(x, axis, rng):
     def numbers(*shape):
         return constant(rng.normal(size=shape) / np.sqrt(np.prod(shape[1:])), "float32")
 
-    taps, stride, dilation = (int(rng.choice(each)) for each in ((1, 2, 3, 5), (1, 1, 1, 2), (1, 1, 2)))
+    taps, stride, dilation = (int(rng.choice(each)) for each in ((1, 2, 3, 5), (1, 1, 1, 2, 3), (1, 1, 2)))
     span = (taps - 1) * dilation + 1
     padding = ("valid", "same", on_time((span - 1, 0), (0, 0)))[rng.integers(3)]
     if length < span + 4:
@@ -42,6 +42,8 @@ def random_layer(x, axis, rng):
         lambda: ops.MaxPool2D(kernel, on_time(stride), "same")(x),
         lambda: ops.AveragePool2D(kernel, on_time(stride), "same")(x),
         lambda: ops.Pad(tuple(pads))(x),
+        lambda: ops.MirrorPad(tuple(pads), ("reflect", "symmetric")[taps % 2])(x),
+        lambda: ops.StridedSlice.along(axis, -taps, None)(x),
         lambda: ops.StridedSlice.along(axis, taps - 1, length - dilation + 1, stride)(x),
         lambda: ops.StridedSlice.along(axis, 2, None)(x) * ops.StridedSlice.along(axis, None, -2)(x),
         lambda: ops.Concat(3)(ops.Logistic()(x), x),
@@ -53,10 +55,10 @@ def random_layer(x, axis, rng):
         lambda: x + numbers(*(x.shape if rng.random() < 0.3 else (channels,))),
         lambda: x - ops.Mean((axis if rng.random() < 0.3 else 3 - axis,), keep_dims=True)(x),
     ]
-    return layers[rng.choice(len(layers), p=np.array([6, 4, 3, *[1] * 13]) / 26)]()
+    return layers[rng.choice(len(layers), p=np.array([6, 4, 3, *[1] * 15]) / 28)]()
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(100))
 def test_every_way_to_stream_gives_what_the_model_does_on_each_window(seed):
     rng = np.random.default_rng(seed)
     axis, length, hop = (
@@ -108,6 +110,27 @@ def test_the_rows_that_padding_reaches_are_computed_again():
     assert [param.shape[1] for param, _ in thrifty.state] == [38, 2, 2, 32]
 
 
+def test_a_causal_network_that_is_read_at_its_last_step_computes_and_keeps_no_more_than_that_needs():
+    x = y = parameter("x", (1, 40, 1, 2), "float32")
+    for seed, dilation in enumerate((1, 2, 4)):
+        causal = ops.Conv2D(dilation=(dilation, 1), padding=((2 * dilation, 0), (0, 0)))
+        y = causal(y, weights(2, 3, 1, 2, seed=seed))
+    graph = stream(
+        sliding(imported(Graph([x], [ops.StridedSlice.along(1, -1, None)(y)])), 1).graph, PassContext()
+    )
+    assert rows_computed(graph) == [1, 1, 1]
+    assert [param.shape[1] for param, _ in graph.state] == [2, 4, 8]
+
+
+@pytest.mark.parametrize(("hop", "computed", "stored"), [(1, [1, 1], [2, 4, 32]), (3, [3, 3], [4, 6, 30])])
+def test_behind_a_stride_that_does_not_divide_the_hop_rows_are_kept_for_each_phase(hop, computed, stored):
+    x = parameter("x", (1, 39, 1, 2), "float32")
+    y = ops.Conv2D()(ops.Conv2D((2, 1))(x, weights(2, 3, 1, 2)), weights(2, 3, 1, 2, seed=1))
+    graph = stream(sliding(imported(Graph([x], [y])), hop).graph, PassContext())
+    assert rows_computed(graph) == computed
+    assert [param.shape[1] for param, _ in graph.state] == stored
+
+
 def test_a_models_own_state_and_other_inputs_carry_on():
     x, gain, total = (parameter(*each, "float32") for each in (("x", (1, 9, 1, 2)), ("g", (2,)), ("t", (2,))))
     y = ops.Sum((0, 1, 2))(ops.Conv2D()(x, weights(2, 3, 1, 2)) * gain) + total
@@ -125,6 +148,7 @@ def test_a_models_own_state_and_other_inputs_carry_on():
     [
         ((1, 3, 100), 10, None, "Give at most 3, or name another axis: --hop 2=10"),
         ((1, 30), 2, 2, "has no axis 2"),
+        ((1, 30), 1, 0, "axis 0 is no window. Write it like --hop 1=1"),
         ((1, 1), 1, None, "is no window"),
     ],
 )

@@ -17,7 +17,8 @@ from sdk.ops.rules import resolve_axes
 from sdk.ops.window import Pair
 from sdk.passes.stripes import window_of
 
-# This takes the inputs, cut to some rows, and how many of the rows wanted lie before and after those.
+# This takes the inputs, cut to some rows, and how many of the rows wanted lie before and after those. A
+# negative number says that the inputs have rows to spare at that end.
 Apply: TypeAlias = Callable[[Sequence[Value], Pair], Value]
 
 
@@ -25,7 +26,8 @@ Apply: TypeAlias = Callable[[Sequence[Value], Pair], Value]
 class RowRule:
     """Row `r` on the result's `axis` reads `span` rows of each sliding input, from `r * stride - before`.
 
-    A node that `is_view` costs nothing, so its rows are never worth keeping.
+    A node that `is_view` costs nothing, so its rows are never worth keeping. One that `mirrors` makes the
+    rows outside its input from as many inside.
     """
 
     axis: int
@@ -34,11 +36,20 @@ class RowRule:
     span: int = 1
     before: int = 0
     is_view: bool = False
+    mirrors: bool = False
 
     def source(self, rows: range) -> range:
         """Return the input rows under these rows of the result. Those of padding lie outside the input."""
         first, last = (row * self.stride - self.before for row in (rows.start, rows.stop - 1))
         return range(first, last + self.span)
+
+    def read(self, rows: range, length: int) -> range:
+        """Return what these rows are computed from, in an input of `length` rows: at least one row."""
+        source = self.source(rows)
+        start, stop = min(source.start, length - 1), max(source.stop, 1)
+        if self.mirrors:
+            start, stop = min(start, 2 * length - source.stop - 1), max(stop, 1 - source.start)
+        return range(max(start, 0), min(stop, length))
 
 
 def row_rule(node: Node, axes: Mapping[Value, int]) -> RowRule | None:
@@ -100,10 +111,8 @@ def _movement(node: Node, axis: int) -> RowRule | None:
         return _as_it_is(op, op.permutation.index(axis))
     if isinstance(op, ops.StridedSlice):
         return _slicing(op, x.shape, axis)
-    if isinstance(op, ops.Pad):
+    if isinstance(op, ops.Pad | ops.MirrorPad):
         return _padding(op, axis)
-    if isinstance(op, ops.MirrorPad) and not any(op.padding[axis]):
-        return _as_it_is(op, axis)
     if isinstance(op, ops.Gather) and node.inputs[1].is_constant:
         return _gathering(op, node.inputs[1], axis, x.type.rank)
     return None
@@ -153,9 +162,9 @@ def _slicing(op: ops.StridedSlice, shape: Shape, axis: int) -> RowRule | None:
     return RowRule(axis, lambda inputs, _: inputs[0] if is_view else cut(*inputs), step, 1, -first, is_view)
 
 
-def _padding(op: ops.Pad, axis: int) -> RowRule:
+def _padding(op: ops.Pad | ops.MirrorPad, axis: int) -> RowRule:
     def apply(inputs: Sequence[Value], outside: Pair) -> Value:
-        # Rows that are all padding still come with one of the input's, which is cut off again.
+        # Rows of the input that only serve to make the padding are cut off again.
         before, after = outside
         padding = (*op.padding[:axis], (max(before, 0), max(after, 0)), *op.padding[axis + 1 :])
         padded = replace(op, padding=padding)(*inputs) if any(map(any, padding)) else inputs[0]
@@ -163,7 +172,7 @@ def _padding(op: ops.Pad, axis: int) -> RowRule:
             return padded
         return ops.StridedSlice.along(axis, max(-before, 0), padded.shape[axis] + min(after, 0))(padded)
 
-    return RowRule(axis, apply, before=op.padding[axis][0])
+    return RowRule(axis, apply, before=op.padding[axis][0], mirrors=isinstance(op, ops.MirrorPad))
 
 
 def _along_other_axes(node: Node, axis: int) -> RowRule | None:

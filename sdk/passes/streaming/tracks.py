@@ -1,6 +1,5 @@
 """How each tensor moves when the window slides, and which of its rows a run keeps and computes."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -16,71 +15,80 @@ from sdk.passes.streaming.window import SlidingWindow
 
 @dataclass(frozen=True)
 class Track:
-    """In each run the tensor's rows move `shift` places towards the start of `axis`.
+    """A tensor has `length` rows on `axis`, which move towards its start by `speed` places in each run.
 
-    That holds for the `steady` rows. Padding reaches the others, so they are no copies of earlier ones.
+    Behind a stride that does not divide the hop, that is a fraction: the rows move `shift` places once in
+    `phases` runs, and the runs between have other rows altogether.
+
+    Only the `steady` rows move. Padding reaches the others, so they are no copies of earlier ones.
     """
 
     axis: int
-    shift: int
+    length: int
+    speed: Fraction
     steady: range
 
     @property
+    def shift(self) -> int:
+        return self.speed.numerator
+
+    @property
+    def phases(self) -> int:
+        return self.speed.denominator
+
+    @property
     def reusable(self) -> range:
-        """Return the rows that the run before has computed already."""
+        """Return the rows that an earlier run has computed already."""
         return range(self.steady.start, self.steady.stop - self.shift)
 
 
 @dataclass(frozen=True)
 class Tracks:
-    """`rules` has the nodes that could reuse rows, in run order, and `of` the track of each one's result.
-
-    Each node in `misaligned` could reuse rows too, if the hop were a multiple of the number that it has.
-    """
+    """`rules` has the nodes that can compute some rows alone, in run order, and `of` each result's track."""
 
     window: Node
     rules: Mapping[Node, RowRule]
     of: Mapping[Value, Track]
-    misaligned: Mapping[Node, int]
 
     @classmethod
     def find(cls, graph: Graph, hop: int | None = None) -> Self | None:
-        """Follow the graph's window, or return None if it has none. `hop` stands in for the window's own.
+        """Follow the graph's last window, or return None if it has none. `hop` stands in for its own.
 
-        An earlier one is a front end's frame, of which each run computes all.
+        An earlier window is a front end's frame, of which each run computes all.
         """
         window = next((node for node in reversed(graph.nodes) if isinstance(node.op, SlidingWindow)), None)
         if window is None:
             return None
         assert isinstance(window.op, SlidingWindow)
         axis, whole = window.op.axis, window.outputs[0]
-        hop = hop or int(window.inputs[1].shape[axis])
-        tracks, varying = {whole: Track(axis, hop, range(whole.shape[axis]))}, set(graph.params)
-        rules, misaligned = {}, {}
+        length, hop = whole.shape[axis], hop or window.inputs[1].shape[axis]
+        tracks, varying = {whole: Track(axis, length, Fraction(hop), range(length))}, set(graph.params)
+        rules = {}
         for node in graph.nodes:
             inputs = [value for value in node.inputs if value in varying]
             varying.update(node.outputs if inputs else ())
-            if not inputs or not all(value in tracks for value in inputs):
+            moving = [tracks[value] for value in inputs if value in tracks and tracks[value].length > 1]
+            if len(moving) < len(inputs) or len({(each.speed, each.length) for each in moving}) != 1:
                 continue
-            rule = row_rule(node, {value: tracks[value].axis for value in inputs})
-            if rule is None or len({(tracks[v].shift, v.shape[tracks[v].axis]) for v in inputs}) > 1:
-                continue
-            shift = Fraction(tracks[inputs[0]].shift, rule.stride)
-            steady = _steady_rows(node.output, rule, [tracks[value].steady for value in inputs])
-            if len(steady) <= math.ceil(shift):
-                continue
-            if shift.denominator == 1:
-                rules[node], tracks[node.output] = rule, Track(rule.axis, int(shift), steady)
-            else:
-                misaligned[node] = int(hop / shift)
-        return cls(window, rules, tracks, misaligned)
+            if rule := row_rule(node, {value: tracks[value].axis for value in inputs}):
+                rules[node], tracks[node.output] = rule, _track_after(rule, moving, node.output)
+        return cls(window, rules, tracks)
+
+    @property
+    def hop(self) -> int:
+        return self.of[self.window.outputs[0]].shift
+
+    def stride_of(self, value: Value) -> int:
+        """Return how many of the window's entries lie between one of the value's rows and the next."""
+        return int(self.hop / self.of[value].speed)
 
 
-def _steady_rows(result: Value, rule: RowRule, inputs: Iterable[range]) -> range:
-    starts, stops = zip(*((rows.start, rows.stop) for rows in inputs), strict=True)
-    first = ceil_div(max(starts) + rule.before, rule.stride)
-    last = (min(stops) + rule.before - rule.span) // rule.stride
-    return range(max(first, 0), min(last + 1, result.shape[rule.axis]))
+def _track_after(rule: RowRule, inputs: list[Track], result: Value) -> Track:
+    length = result.shape[rule.axis]
+    first = ceil_div(max(each.steady.start for each in inputs) + rule.before, rule.stride)
+    last = (min(each.steady.stop for each in inputs) + rule.before - rule.span) // rule.stride
+    steady = range(max(first, 0), min(last + 1, length))
+    return Track(rule.axis, length, inputs[0].speed / rule.stride, steady)
 
 
 @dataclass(frozen=True)
@@ -90,32 +98,32 @@ class RowPlan:
     kept: range
     computed: list[range]
 
+    def stored_rows(self, track: Track) -> int:
+        """Return how many rows the state holds. With phases, that is `shift` from each of the last runs."""
+        if track.phases == 1:
+            return len(self.kept)
+        runs: int = ceil_div(len(self.kept), track.shift) * track.phases
+        return runs * track.shift
+
 
 def plan_rows(graph: Graph, tracks: Tracks, reuse: Reuse) -> dict[Value, RowPlan]:
     """Plan the window and each streamed result, from what its readers need."""
     streamed = dict(list(tracks.rules.items())[: reuse.depth])
     wanted, plans = defaultdict[Value, list[range]](list), {}
-    for node in reversed([tracks.window, *streamed]):
-        value, rule = node.outputs[0], streamed.get(node)
-        track = tracks.of[value]
+
+    def needed(value: Value) -> list[range]:
         is_read_whole = any(user not in streamed for user in graph.users[value])
-        needed = [range(value.shape[track.axis])] if is_read_whole else _merged(wanted[value])
-        if rule is None:
-            plans[value] = _keeping(needed, track, True)
-            continue
-        plans[value] = (
-            RowPlan(range(0), needed) if rule.is_view else _keeping(needed, track, reuse.keeps_start)
-        )
-        for each in filter(tracks.of.__contains__, node.inputs):
-            length = each.shape[tracks.of[each].axis]
-            wanted[each] += (within(rule.source(rows), length) for rows in plans[value].computed)
-    return plans
+        return [range(tracks.of[value].length)] if is_read_whole else _merged(wanted[value])
 
-
-def within(rows: range, length: int) -> range:
-    """Return those of the rows that exist, or else the nearest one."""
-    start = min(max(rows.start, 0), length - 1)
-    return range(start, max(min(rows.stop, length), start + 1))
+    for node, rule in reversed(streamed.items()):
+        rows, track = needed(node.output), tracks.of[node.output]
+        plan = RowPlan(range(0), rows) if rule.is_view else _keeping(rows, track, reuse.keeps_start)
+        plans[node.output] = plan
+        for value in filter(tracks.of.__contains__, node.inputs):
+            wanted[value] += (rule.read(each, tracks.of[value].length) for each in plan.computed)
+    # The window's old rows cannot be computed again.
+    window = tracks.window.outputs[0]
+    return plans | {window: _keeping(needed(window), tracks.of[window], keeps_start=True)}
 
 
 def _keeping(needed: list[range], track: Track, keeps_start: bool) -> RowPlan:

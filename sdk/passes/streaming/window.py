@@ -10,6 +10,10 @@ from sdk.ir import Op, TensorType, Value
 from sdk.ir.model import InputWindow, Model
 
 
+class History(Value):
+    """This state holds a window's older entries. Partitioning knows the window by it."""
+
+
 @dataclass(frozen=True)
 class SlidingWindow(Op):
     """Append `newest` to `history` along `axis`. The results are that window, and the next run's history."""
@@ -36,11 +40,8 @@ def sliding(model: Model, hop: int, axis: int | None = None) -> Model:
     axis = _checked_axis(whole, hop, axis)
     if hop == whole.shape[axis]:
         return model
-
-    def entries(count: int) -> TensorType:
-        return whole.type.with_shape((*whole.shape[:axis], count, *whole.shape[axis + 1 :]))
-
-    newest, history = Value(entries(hop), whole.name), Value(entries(whole.shape[axis] - hop), "window")
+    newest = Value(with_length(whole.type, axis, hop), whole.name)
+    history = History(with_length(whole.type, axis, whole.shape[axis] - hop), "window")
     window, next_history = SlidingWindow(axis).apply(history, newest)
     copies = {whole: window}
     for node in graph.nodes:
@@ -61,6 +62,10 @@ def sliding(model: Model, hop: int, axis: int | None = None) -> Model:
     )
 
 
+def with_length(tensor: TensorType, axis: int, length: int) -> TensorType:
+    return tensor.with_shape((*tensor.shape[:axis], length, *tensor.shape[axis + 1 :]))
+
+
 def _checked_axis(value: Value, hop: int, axis: int | None) -> int:
     long_axes = [index for index, size in enumerate(value.shape) if size > 1]
     described = f"Input {value.name!r} has shape {value.shape}"
@@ -70,6 +75,10 @@ def _checked_axis(value: Value, hop: int, axis: int | None) -> int:
         axis = long_axes[0]
     if not -value.type.rank <= axis < value.type.rank:
         raise UserError(f"{described}, which has no axis {axis}. Write it like --hop {long_axes[0]}={hop}.")
+    if value.shape[axis] == 1:
+        raise UserError(
+            f"{described}, so axis {axis} is no window. Write it like --hop {long_axes[0]}={hop}."
+        )
     if hop > value.shape[axis]:
         others = [f"--hop {index}={hop}" for index in long_axes if value.shape[index] >= hop]
         advice = f", or name another axis: {' or '.join(others)}" if others else ""
