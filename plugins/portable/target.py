@@ -24,7 +24,7 @@ from .signal import lower_auto_scale, lower_band_sums, lower_filter_bank, lower_
 from .softmax import lower_softmax
 from .suppression import lower_suppression
 from .swap_runs import lower_swap_runs
-from .update import lower_scatter, lower_update_slice
+from .update import lower_scatter, lower_set_item, lower_update_slice
 from .views import lower_as_view
 
 Kernel = Callable[[Node, Lowering], None]
@@ -57,6 +57,7 @@ KERNELS: dict[type[Op], Kernel] = {
 # These have expansions too, which are slower.
 SHORTCUTS: dict[type[Op], Kernel] = {
     ops.LstmCell: lower_lstm_cell,
+    ops.SetItem: lower_set_item,
     ops.TimeFilter: lower_time_filter,
     ops.signal.Stft: lower_stft,
     ops.signal.BandSums: lower_band_sums,

@@ -7,6 +7,8 @@ from sdk.api.kernels import WORD, ForLoop, c_block, c_type, dense_strides, helpe
 
 from .scan import wrapping_type
 
+_MOST_ASSIGNED = 8  # So few elements are copied sooner than a routine is called.
+
 
 def lower_update_slice(node: Node, lowering: Lowering) -> None:
     (x, update, start), result = node.inputs, node.output
@@ -35,6 +37,33 @@ def lower_update_slice(node: Node, lowering: Lowering) -> None:
         {"input": x, "update": update, "start": start},
         {"output": result},
         support=[whole.support, part.support],
+        overlaps=[(result, x, 0)],
+    )
+
+
+def lower_set_item(node: Node, lowering: Lowering) -> None:
+    (x, index, item), result = node.inputs, node.output
+    whole, part = (lowering.byte_routines.copy(each) for each in (True, item.type.nbytes % WORD == 0))
+    last, size = x.shape[0] - 1, item.type.size
+    statements = [f"const int32_t at = index[0] < 0 ? 0 : index[0] > {last} ? {last} : (int32_t)index[0];"]
+    support = []
+    lowering.update_in_place(result, x)
+    is_in_place = not x.is_constant and lowering.buffer(result) is lowering.buffer(x)
+    if not is_in_place:
+        statements.append(c_block("if (output != input)", [f"{whole.name}(output, input, {x.type.nbytes});"]))
+        support.append(whole.support)
+    if size <= _MOST_ASSIGNED:
+        statements += (f"output[{linear(('at', size), constant=n)}] = item[{n}];" for n in range(size))
+    else:
+        statements.append(f"{part.name}(&output[at * {size}], item, {item.type.nbytes});")
+        support.append(part.support)
+    lowering.emit(
+        "set_item",
+        "\n".join(statements),
+        {"input": x, "index": index, "item": item},
+        {"output": result},
+        support=support,
+        dependencies=["input"] * is_in_place,
         overlaps=[(result, x, 0)],
     )
 

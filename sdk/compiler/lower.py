@@ -8,6 +8,7 @@ import numpy as np
 
 from sdk import ops
 from sdk.c.aliases import c_aliases
+from sdk.compiler.loop_bodies import update_variables_in_place, with_counters_last
 from sdk.errors import UserError
 from sdk.hardware.board import Board
 from sdk.ir import Array, Call, Graph, Node, Value
@@ -142,11 +143,14 @@ def _in_scratch(value: Value, lowering: Lowering) -> Buffer:
 def _copy_all(sources: Sequence[Value], destinations: Sequence[Buffer], lowering: Lowering) -> None:
     """Copy as if all at once: a source may be, or lie in, one of the destinations."""
     pending: list[tuple[Tensor, Buffer]] = []
-    overwritten = {destination.locate()[0] for destination in destinations}
-    for source, destination in zip(sources, destinations, strict=True):
-        buffer = None if source.is_constant else lowering.buffer(source)
-        if buffer is destination:
-            continue
+    buffers = [None if source.is_constant else lowering.buffer(source) for source in sources]
+    moves = [
+        (source, buffer, destination)
+        for source, buffer, destination in zip(sources, buffers, destinations, strict=True)
+        if not (buffer and (buffer is destination or (buffer.parent is destination and not buffer.offset)))
+    ]
+    overwritten = {destination.locate()[0] for _, _, destination in moves}
+    for source, buffer, destination in moves:
         if buffer and (root := buffer.locate()[0]) in overwritten and root is not destination.locate()[0]:
             saved = Buffer.holding(source.type)
             lowering.copy(source, saved)
@@ -302,7 +306,7 @@ class _Walker:
         blocks = []
         for function in (op.then, op.otherwise):
             with self.walk.nested_block() as block:
-                self._call(function, arguments, results, caller)
+                _copy_all(self._inlined(function, arguments, caller), results, self.lowering)
             blocks.append(block)
         self.walk.block.append(Branch(flag, *blocks))
 
@@ -313,20 +317,29 @@ class _Walker:
                 self.lowering.update_in_place(variable, initial)
         variables = [self.lowering.buffer(value) for value in node.outputs]
         _copy_all(node.inputs, variables, self.lowering)
-        flag = Buffer(1, "bool")
         with self.walk.nested_block() as test:
-            self._call(op.condition, variables, [flag], caller)
+            flag = None if op.turns else self._flag(op.condition, variables, caller)
         with self.walk.nested_block() as body:
-            self._call(op.body, variables, variables, caller)
+            results = self._inlined(with_counters_last(op.body), variables, caller, is_body=True)
+            update_variables_in_place(body, results, variables, self.walk)
+            _copy_all(results, variables, self.lowering)
         self.walk.block.append(WhileLoop(test, flag, body, op.turns))
 
-    def _call(
-        self, function: Graph, arguments: Sequence[Buffer], results: Sequence[Buffer], caller: Node
-    ) -> None:
+    def _flag(self, condition: Graph, variables: Sequence[Buffer], caller: Node) -> Buffer:
+        (result,) = self._inlined(condition, variables, caller)
+        if result.is_constant or self.lowering.buffer(result).parent:
+            self.lowering.copy(result, flag := Buffer.holding(result.type))
+            return flag
+        return self.lowering.buffer(result)
+
+    def _inlined(
+        self, function: Graph, arguments: Sequence[Buffer], caller: Node, is_body: bool = False
+    ) -> Sequence[Value]:
+        """Lower a function of control flow, and return its results."""
         # A copy has values of its own, so one function can be lowered in several places.
         params = [Value(param.type) for param in function.params]
         copy = Graph(params, function.inline(*params))
-        if arguments is results:  # This is a loop's body, which replaces its parameters anyway.
+        if is_body:  # A loop's body replaces its parameters anyway.
             self.walk.read_once |= {param for param in params if len(copy.users[param]) == 1}
         self.function(copy, arguments, caller)
-        _copy_all(copy.results, results, self.lowering)
+        return copy.results

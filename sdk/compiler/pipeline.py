@@ -19,6 +19,7 @@ from sdk.passes.filter_banks import find_filter_banks
 from sdk.passes.fold_constants import fold_constants
 from sdk.passes.fuse import fuse
 from sdk.passes.legalise import legalise
+from sdk.passes.loop_variables import trim_loop_variables
 from sdk.passes.mixed_precision import mix_precision
 from sdk.passes.order import order_for_memory
 from sdk.passes.partial_evaluation import evaluate_partially
@@ -76,6 +77,7 @@ def _legalise(graph: Graph, context: PassContext) -> Transformed:
 BEFORE_PARTITION = (
     Pass("import", _begin, enters_control_flow=False),
     Pass("partial-evaluation", evaluate_partially),
+    Pass("loop-variables", trim_loop_variables),
     Pass("dead-code", remove_dead_code),
     Pass("fold-constants", fold_constants),
     Pass("simplify", simplify),

@@ -35,7 +35,15 @@ from sdk.ops.elementwise import (
     Select,
 )
 from sdk.ops.gru import Gru
-from sdk.ops.indexing import BatchGather, DynamicSlice, DynamicUpdateSlice, GatherNd, OneHot, ScatterNd
+from sdk.ops.indexing import (
+    BatchGather,
+    DynamicSlice,
+    DynamicUpdateSlice,
+    GatherNd,
+    OneHot,
+    ScatterNd,
+    SetItem,
+)
 from sdk.ops.like import (
     BroadcastToLike,
     CollapseSumLike,

@@ -1,8 +1,10 @@
 """Control flow that depends on data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sdk.ir import Array, Graph, Node, Op, TensorType, evaluate, require
+from sdk.ops.indexing import SetItem
 
 # A loop in the reference that runs longer than this is taken never to end.
 MOST_ITERATIONS = 1_000_000
@@ -43,8 +45,8 @@ class If(Op):
 class While(Op):
     """Pass `inputs` through the graph `body` for as long as the graph `condition` gives true for them.
 
-    The results are their last values. `turns` is how often the body runs, if that is known, and is only for
-    estimates of time.
+    The results are their last values. `turns` is how often the body runs, if that is known. The device then
+    counts them, and does not run the condition.
     """
 
     condition: Graph
@@ -60,8 +62,37 @@ class While(Op):
         return inputs
 
     def compute(self, node: Node, *inputs: Array) -> tuple[Array, ...]:
-        values, iterations = list(inputs), 0
+        body, iterations = InPlaceBody(self.body), 0
+        values = [array.copy() if at in body.lists else array for at, array in enumerate(inputs)]
         while evaluate(self.condition, values)[0].item():
-            values, iterations = evaluate(self.body, values), iterations + 1
+            results, iterations = evaluate(body.graph, values), iterations + 1
+            body.set_items(results)
+            values = results[: len(values)]
             require(iterations <= MOST_ITERATIONS, f"while: no end after {MOST_ITERATIONS:,} iterations")
         return tuple(values)
+
+
+class InPlaceBody:
+    """A loop's body for numpy, which would take quadratic time if each turn copied the lists that it fills.
+
+    `lists` has the SetItem of each such variable, by its position. `graph` passes those variables on
+    unchanged, and gives each one's index and item after its other results.
+    """
+
+    def __init__(self, body: Graph) -> None:
+        self.lists = {
+            at: node
+            for at, (param, result) in enumerate(zip(body.params, body.results, strict=True))
+            if (node := result.node) and isinstance(node.op, SetItem) and node.inputs[0] is param
+            if len(body.users[param]) == len(body.users[result]) == 1
+        }
+        kept = [body.params[at] if at in self.lists else result for at, result in enumerate(body.results)]
+        self.graph = Graph(
+            body.params, [*kept, *(v for node in self.lists.values() for v in node.inputs[1:])]
+        )
+
+    def set_items(self, results: Sequence[Array]) -> None:
+        """Finish a turn, given the results of `graph`. This writes to the lists among them."""
+        rest = results[len(self.graph.params) :]
+        for at, index, item in zip(self.lists, rest[::2], rest[1::2], strict=True):
+            results[at][min(max(index.item(), 0), len(results[at]) - 1)] = item

@@ -11,7 +11,7 @@ from sdk.ir import Array, Node, Op, Shape, TensorType, Value, constant, require
 from sdk.ir.dims import dense_strides, shapes_differ
 from sdk.ops.elementwise import Cast, Select
 from sdk.ops.logic import Equal
-from sdk.ops.movement import INDEX_TYPES, Gather, Movement, StridedSlice, reshaped
+from sdk.ops.movement import INDEX_TYPES, Gather, Movement, Pad, StridedSlice, reshaped
 from sdk.ops.rules import common_dtype, require_dtype, resolve_axis
 
 
@@ -123,6 +123,22 @@ class DynamicUpdateSlice(Op):
         result = x.copy()
         result[tuple(map(slice, firsts, firsts + update.shape))] = update
         return result
+
+
+@dataclass(frozen=True)
+class SetItem(Op):
+    """Replace `x[index]` with `item`, as a loop fills a list. An index outside `x` moves to its end."""
+
+    def infer(self, x: TensorType, index: TensorType, item: TensorType) -> TensorType:
+        common_dtype(x, item)
+        require_dtype(index, INDEX_TYPES)
+        require(index.size == 1, "the index must be one number")
+        require(x.rank and x.shape[0] and item.shape == x.shape[1:], f"the list does not hold {item}")
+        return x
+
+    def expand(self, x: Value, index: Value, item: Value) -> Value:
+        corner = Pad(((0, item.type.rank),))(reshaped(index, (1,)))
+        return DynamicUpdateSlice()(x, reshaped(item, (1, *item.shape)), corner)
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ class LstmCell(Op):
             require_shape(sums, (cell.shape[0], GATES * cell.shape[1]), "the gates' sums")
         if self.quant:
             require(cell.zero_point == 0, "the cell state's zero point must be 0")
-            require(-15 <= self.cell_power(cell) <= -1, "the cell state's scale must be 2^-15 to 2^-1")
+            require(-24 <= self.cell_power(cell) <= -1, "the cell state's scale must be 2^-24 to 2^-1")
         return TensorType(cell.shape, self.dtype, self.quant), cell
 
     @staticmethod

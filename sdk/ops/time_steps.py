@@ -7,9 +7,9 @@ from sdk.ir import Graph, Value, constant
 from sdk.ir.limits import check_unrolled_count
 from sdk.ops.control import While
 from sdk.ops.elementwise import scalar_like
-from sdk.ops.indexing import DynamicSlice, DynamicUpdateSlice
+from sdk.ops.indexing import SetItem
 from sdk.ops.logic import Less
-from sdk.ops.movement import BroadcastTo, Concat, StridedSlice
+from sdk.ops.movement import BroadcastTo, Concat, Gather, StridedSlice, reshaped
 
 PROJECTED_BYTES = 1280
 _MOST_STEPS_TOGETHER = 8
@@ -56,19 +56,19 @@ class Recurrence:
         return Concat(0)(*history) if len(history) > 1 else history[0], *states
 
     def _looped(self, rows: Value, states: Sequence[Value]) -> Sequence[Value]:
-        """Build a loop that takes a few steps per turn. Its counter is a corner: the row, and column 0."""
-        (count, features), (batch, units) = rows.shape, states[0].shape
-        together = batch * max(
-            n for n in range(1, self._steps_together(states) + 1) if count // batch % n == 0
-        )
-        blank = BroadcastTo((count, units))(scalar_like(0, states[0]))
-        initial = constant([0, 0], "int32"), rows, blank, *states
-        corner, rows, outputs, *states = params = [Value(value.type) for value in initial]
-        part, *states = self._unrolled(DynamicSlice((together, features))(rows, corner), states)
-        outputs = DynamicUpdateSlice()(outputs, part, corner)
-        body = Graph(params, [corner + constant([together, 0], "int32"), rows, outputs, *states])
-        unfinished = Less()(StridedSlice.along(0, 0, 1)(corner), constant(count, "int32"))
-        return While(Graph(params, [unfinished]), body, count // together).apply(*initial)[2:]
+        """Build a loop that takes a few steps per turn."""
+        batch, units = states[0].shape
+        steps = rows.shape[0] // batch
+        turns = steps // max(n for n in range(1, self._steps_together(states) + 1) if steps % n == 0)
+        groups = reshaped(rows, (turns, -1, rows.shape[1]))
+        blank = BroadcastTo((*groups.shape[:2], units))(scalar_like(0, states[0]))
+        initial = constant(0, "int32"), groups, blank, *states
+        turn, groups, outputs, *states = params = [Value(value.type) for value in initial]
+        part, *states = self._unrolled(Gather()(groups, turn), states)
+        body = Graph(params, [turn + 1, groups, SetItem()(outputs, turn, part), *states])
+        condition = Graph(params, [Less()(turn, constant(turns, "int32"))])
+        outputs, *states = While(condition, body, turns).apply(*initial)[2:]
+        return reshaped(outputs, (rows.shape[0], units)), *states
 
 
 def _rows(x: Value, start: int, count: int) -> Value:

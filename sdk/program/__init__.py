@@ -233,10 +233,13 @@ class Branch:
 
 @dataclass(frozen=True)
 class WhileLoop:
-    """Run `test`; while it leaves `flag` true, run `body` and repeat. `turns` is how often, if known."""
+    """Run `test`; while it leaves `flag` true, run `body` and repeat.
+
+    If the number of `turns` is known, the test is empty and there is no flag.
+    """
 
     test: Block
-    flag: Buffer
+    flag: Buffer | None
     body: Block
     turns: int | None = None
 

@@ -128,10 +128,15 @@ class ScheduleWriter:
     def _loop(self, loop: WhileLoop, depth: int) -> str:
         # A polled run returns between steps, so its counts cannot be local.
         turns = f"model->turns[{depth}]" if self._is_polled else f"turns_{depth}"
+        start = f"{'' if self._is_polled else 'uint32_t '}{turns} = 0"
+        if loop.flag is None:
+            return _spaced(
+                f"for ({start}; {turns} < {loop.turns}; {turns}++)", self._block(loop.body, depth + 1)
+            )
         test = self._block(loop.test, depth + 1)
         leave = c_block(f"if (!{self._flag(loop.flag)})", ["break;"])
         give_up = c_block(f"if ({turns} == SDK_LOOP_LIMIT)", ["return SDK_ERROR_LOOP_LIMIT;"])
-        head = f"for ({'' if self._is_polled else 'uint32_t '}{turns} = 0;; {turns}++)"
+        head = f"for ({start};; {turns}++)"
         return _spaced(head, [*test, f"{leave}\n{give_up}", *self._block(loop.body, depth + 1)])
 
     def _pause(self, step: Step) -> list[str]:

@@ -13,6 +13,7 @@ import numpy as np
 from sdk import ops
 from sdk.ir import Array, Graph, Node, Samples, TypeRuleError, Value, evaluate
 from sdk.ir.evaluate import evaluate_node
+from sdk.ops.control import InPlaceBody
 from sdk.ops.rules import dequantize_array
 from sdk.verify.compare import largest_magnitude
 from sdk.verify.exact_floats import are_flags, are_kept_by_half, are_unrounded, counts_flags
@@ -319,7 +320,7 @@ class Shaker:
         if isinstance(op, ops.If):
             return self._graph(op.then if arrays[0].item() else op.otherwise, inputs[1:])
         if isinstance(op, ops.While):
-            return self._loop(op, inputs)
+            return self._counted_loop(op, op.turns, inputs) if op.turns else self._loop(op, inputs)
         if node.expansion:
             return self._graph(node.expansion, inputs)
         if isinstance(op, ops.Arithmetic | ops.Exp | ops.Tanh | ops.Sqrt):
@@ -346,6 +347,18 @@ class Shaker:
         """Draw a number from -1 to 1 for each element."""
         noise = np.asarray(2 * self._random.random(like.shape, np.float32) - 1)
         return -noise if self._is_mirrored else noise
+
+    def _counted_loop(self, op: ops.While, turns: int, inputs: Sequence[_Shaken]) -> list[_Shaken]:
+        body = InPlaceBody(op.body)
+        values = [
+            _Shaken(x.array.copy(), np.array(x.array.dtype.kind != "f")) if at in body.lists else x
+            for at, x in enumerate(inputs)
+        ]
+        for _ in range(turns):
+            results = self._graph(body.graph, values)
+            body.set_items([each.array for each in results])
+            values = results[: len(values)]
+        return values
 
     def _loop(self, op: ops.While, inputs: Sequence[_Shaken]) -> list[_Shaken]:
         """A loop that waits to converge may never end when shaken, so it ends soon after the plain one."""

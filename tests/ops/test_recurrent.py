@@ -101,7 +101,7 @@ CASES = {
     "lstm int16 odd cell scale": lstm("int16", (1, 2, 4), 8, cell_scale=3.1e-4),
     **{
         f"lstm int16 cell scale 2^{power}": lstm("int16", (1, 2, 4), 8, cell_scale=2.0**power)
-        for power in (-15, -13, -12, -7, -3)
+        for power in (-24, -19, -16, -15, -13, -12, -7, -3)
     },
     "svdf float32": svdf("float32", 2, 5, 3, 2, 4, activation=1),
     "svdf float32 no memory": svdf("float32", 1, 5, 1, 1, 1),

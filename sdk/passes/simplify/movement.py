@@ -174,7 +174,7 @@ def _drop_idle_reduction(match: Match) -> Value | None:
     return reshaped(x, result.shape) if is_idle else None
 
 
-_recurrent = is_op(ops.Lstm | ops.Gru, ...).typed("float32")
+_recurrent = is_op(ops.Lstm | ops.Gru, ...)
 _slice_of_steps = is_op(ops.StridedSlice, _recurrent.optionally(ops.Reshape))
 
 

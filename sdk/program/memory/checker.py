@@ -55,6 +55,7 @@ class _Replay:
         self.cuts = np.unique([start + end for b, start in self.starts.items() for end in (0, b.size)])
         self.writers = np.full(len(self.cuts), _NOBODY)
         self.written: set[Buffer] = set()
+        self.loops_run: set[int] = set()
 
     def block(self, block: Block) -> None:
         for item in block:
@@ -70,10 +71,12 @@ class _Replay:
                 self.block([*item.then, *item.otherwise])
             else:
                 # A second turn shows what the first destroyed.
-                for _ in range(1 if item.flag in self.written else 2):
+                for _ in range(1 if id(item) in self.loops_run else 2):
                     self.block(item.test)
-                    self.read(item.flag, "a loop")
+                    if item.flag:
+                        self.read(item.flag, "a loop")
                     self.block(item.body)
+                self.loops_run.add(id(item))
 
     def write(self, buffer: Buffer) -> None:
         self.writers[self._cells(buffer)] = self.numbers[buffer]

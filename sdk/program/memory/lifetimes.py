@@ -51,7 +51,8 @@ class Lifetimes:
                 start = self.now
                 self.walk(item.test)
                 self.now += 1
-                self.touch(item.flag, self.now)
+                if item.flag:
+                    self.touch(item.flag, self.now)
                 self.walk(item.body)
                 self.now += 1
                 self.loops.append(Lifetime(start, self.now))

@@ -223,7 +223,7 @@ class ElementwiseKernels(KernelFamily):
             return OTHER_OPERATOR
         fewest = _SHORTEST_ROW if any(map(_is_slow_in_c, function_of(node).nodes)) else _FEWEST_ELEMENTS
         if node.output.type.size < fewest:
-            return f"it has {node.output.type.size} elements, and a vector loop pays from {fewest}"
+            return f"a vector loop pays from {fewest} elements, and it has {node.output.type.size}"
         if node not in self._found:
             try:
                 loops = _Loops(node, self._dtypes)

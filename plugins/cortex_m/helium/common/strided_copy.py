@@ -55,7 +55,7 @@ class MovementKernels(KernelFamily):
         if result.itemsize > 4:
             return f"its elements have {result.itemsize} bytes, and a vector copy takes at most 4"
         if result.size < _FEWEST_ELEMENTS:
-            return f"it has {result.size} elements, and a vector copy pays from {_FEWEST_ELEMENTS}"
+            return f"a vector copy pays from {_FEWEST_ELEMENTS} elements, and it has {result.size}"
         if node not in self._found:
             self._found[node] = strided_copies(node)
         # Whole runs of elements are better left to a plain copy, and may need no copy at all.

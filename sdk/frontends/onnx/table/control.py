@@ -17,6 +17,7 @@ from sdk.ir import Graph, TensorType, TypeRuleError, Value, constant, require
 from sdk.ir.limits import MOST_UNROLLED_BY_CHOICE, check_unrolled_count
 from sdk.ops.movement import reshaped, stacked
 from sdk.ops.rules import resolve_axis
+from sdk.ops.time_steps import MOST_UNROLLED_STEPS
 
 ROWS = OnnxRows()
 
@@ -107,6 +108,9 @@ class _Loop:
 
     def results(self) -> Sequence[Content]:
         """Unroll a short loop, so that its layers are like any others. A long one stays a loop if it can."""
+        if MOST_UNROLLED_STEPS < self.turns < _ENDLESS:
+            with suppress(TypeRuleError):
+                return self._rolled()
         if unrolled := self._unrolled(MOST_UNROLLED_BY_CHOICE):
             return unrolled
         try:
@@ -146,7 +150,7 @@ class _Loop:
             not items or (always and is_counted), "the length of its scan outputs is known only at run time"
         )
         stacks = [Value(item.type.with_shape((self.turns, *item.shape))) for item in items]
-        filled = [_with_row(stack, item, turn) for stack, item in zip(stacks, items, strict=True)]
+        filled = [ops.SetItem()(stack, turn, item) for stack, item in zip(stacks, items, strict=True)]
         count = constant(self.turns, "int64") if self.has_fixed_count else self.count
         assert count
         limit = reshaped(tensor_of(closure.inside(count)), ())
@@ -154,15 +158,11 @@ class _Loop:
         results = [turn + 1, reshaped(tensor_of(next_flag), ()), *map(tensor_of, updated), *filled]
         copies = [Value(param.type) for param in params]
         condition = Graph(params, [ops.LogicalAnd()(ops.Less()(turn, limit), flag)]).inline(*copies)
-        loop = ops.While(Graph(copies, condition), Graph(params, [*results, *closure.params]))
+        turns = self.turns if always and is_counted else None
+        loop = ops.While(Graph(copies, condition), Graph(params, [*results, *closure.params]), turns)
         empty = [ops.Zeros(stack.shape, stack.dtype)() for stack in stacks]
         first = [constant(0, "int64"), reshaped(self.flag or _TRUE, ()), *start, *empty]
         return loop.apply(*first, *closure.arguments)[2 : len(first)]
-
-
-def _with_row(stack: Value, row: Value, turn: Value) -> Value:
-    start = ops.Pad(((0, row.type.rank),))(reshaped(turn, (1,)))
-    return ops.DynamicUpdateSlice()(stack, reshaped(row, (1, *row.shape)), start)
 
 
 @ROWS.reads(

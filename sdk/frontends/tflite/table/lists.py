@@ -45,11 +45,6 @@ def _known_index(source: Source, held: TensorList) -> int | None:
     return index
 
 
-def _with_item(whole: Value, index: Value, item: Value) -> Value:
-    corner = ops.Pad(((0, whole.type.rank - 1),))(reshaped(index, (1,)))
-    return ops.DynamicUpdateSlice()(whole, reshaped(item, (1, *whole.shape[1:])), corner)
-
-
 def _read_reserve(source: Source) -> list[TensorList]:
     count = source.integer(1)
     require(0 < count <= MOST_ITERATIONS, f"a list of {count:,} items is outside 1 to {MOST_ITERATIONS:,}")
@@ -60,7 +55,7 @@ def _read_set_item(source: Source) -> list[Value | TensorList]:
     held, item = _list(source), source.input(2)
     if isinstance(held, TensorList) and (index := _known_index(source, held)) is not None:
         return [TensorList((*held.items[:index], item, *held.items[index + 1 :]))]
-    return [_with_item(as_one_value(held, item), source.input(1), item)]
+    return [ops.SetItem()(as_one_value(held, item), source.input(1), item)]
 
 
 def _read_get_item(source: Source) -> Value:
@@ -114,7 +109,7 @@ def _read_splice(source: Source) -> Value:
     reaches_ends = not any(source.integers(1)) and set(source.integers(4)) == {-1}
     require(is_next and reaches_ends and item.shape[0] == 1, "it does not replace exactly one item")
     require(whole.type.quant == item.type.quant == source.quant(), "its parts are not quantised alike")
-    return _with_item(whole, index, item)
+    return ops.SetItem()(whole, index, reshaped(item, item.shape[1:]))
 
 
 _READERS: dict[str, Callable[[Source], Value | list[Value | TensorList] | list[TensorList]]] = {

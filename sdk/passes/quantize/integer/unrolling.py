@@ -40,6 +40,8 @@ def _opened(node: Node) -> Replacement:
         return _lstm(op, *node.inputs)
     if isinstance(op, ops.Gru):
         return _gru(op, *node.inputs)
+    if isinstance(op, ops.SetItem) and node.inputs[1].is_constant and node.expansion:
+        return inline_rewritten(node.expansion, node.inputs, _opened)
     if isinstance(op, ops.DynamicSlice) and node.inputs[1].is_constant:
         start = node.inputs[1].array
         return ops.StridedSlice(tuple(start.tolist()), tuple((start + op.size).tolist()))(node.inputs[0])
