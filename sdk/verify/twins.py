@@ -76,8 +76,9 @@ class LoweredLayers:
         is_tiled = any(isinstance(node.op, Rows | Adjoin) for node in self.nodes)
         last_values = cache(lambda operators: _last_values(model, operators, results))
         for node in itertools.filterfalse(self._changes_precision, self.nodes):
-            for twin in node.outputs:
-                value = _counterpart(twin, last_values(node.origin))
+            read = [twin for twin in node.outputs if self._users[twin]]
+            for twin in read:
+                value = _counterpart(twin, last_values(node.origin), read)
                 if value and value.node and self._leaves(twin, value.node.origin):
                     if twin.type.size < value.type.size and node.origin & streamed:
                         continue
@@ -177,12 +178,18 @@ def _last_values(
     return list(filter(is_last, dict.fromkeys(value for index in operators for value in results[index])))
 
 
-def _counterpart(twin: Value, candidates: Sequence[Value]) -> Value | None:
-    """Return the one candidate that `twin` can stand for, or None if that is in doubt."""
+def _counterpart(twin: Value, candidates: Sequence[Value], read: Sequence[Value]) -> Value | None:
+    """Return the one candidate that `twin` can stand for, or None if that is in doubt.
+
+    `read` has the results of its node that something reads.
+    """
     node = twin.node
     assert node
     alike = [v for v in candidates if v.node and type(v.node.op) is type(node.op)]
-    if node.outputs[1:] and alike:
+    if isinstance(node.op, ops.If | ops.While) and alike:
+        # Passes drop some of their results, so the others keep only their order.
+        candidates = [alike[read.index(twin)]] if len(alike) == len(read) else []
+    elif node.outputs[1:] and alike:
         port = node.outputs.index(twin)
         candidates = [v for v in alike if v.node and v.node.outputs[port : port + 1] == (v,)]
     if candidates[1:]:
