@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from sdk.compiler.inexact import InexactOperators
 from sdk.hardware.board import Board
-from sdk.ir.layer_names import short_name
 from sdk.ir.model import Model
 from sdk.program import Program, Step
 from sdk.program.memory.placement import FastMemory
@@ -69,5 +68,5 @@ def describe_operators(model: Model, indices: tuple[int, ...]) -> str:
         return f"{len(indices)} operators from {indices[0]} to {indices[-1]}"
     chosen = [model.operators[index] for index in indices]
     words = " + ".join(f"{operator.op} (operator {operator.index})" for operator in chosen)
-    name = short_name(chosen[-1].name) if chosen else ""
+    name = model.short_names[indices[-1]] if chosen else ""
     return f"{words} '{name}'" if name else words

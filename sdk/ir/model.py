@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from sdk.errors import UserError
 from sdk.ir import Graph, Node, Shape, Value
+from sdk.ir.layer_names import short_names
 
 MOST_IMAGE_CHANNELS = 4
 
@@ -86,6 +88,11 @@ class Model:
     def name_of(self, node: Node) -> str:
         """Return the name of the node's main operator, which may be empty."""
         return self.operators[self.main_operator(node)].name if node.origin else ""
+
+    @cached_property
+    def short_names(self) -> list[str]:
+        """Return the operators' names as messages show them."""
+        return short_names((each.op, each.name) for each in self.operators)
 
     @property
     def feature_window(self) -> InputWindow | None:
