@@ -40,7 +40,16 @@ from sdk.kernels.strided_copy import CopyAxis, StridedCopy, copy_overlap_offsets
 from sdk.ops.rules import Activation, resolve_axes
 from sdk.ops.window import WindowAxis
 from sdk.passes.stripes import banded_inputs, is_row_local, source_rows, window_of
-from sdk.program import WORD, Guard, KernelChoice, PoolName, RamTrade, RegionLayout, RegionTensor
+from sdk.program import (
+    WORD,
+    Guard,
+    KernelChoice,
+    PoolName,
+    RamTrade,
+    RegionLayout,
+    RegionOperation,
+    RegionTensor,
+)
 from sdk.program.byte_routines import ByteRoutine, ByteRoutines
 from sdk.timing.work import AssemblyFunction, KnownArgument, Pointer, Support, Work
 
@@ -80,6 +89,7 @@ __all__ = [
     "Product",
     "RamTrade",
     "RegionLayout",
+    "RegionOperation",
     "RegionTensor",
     "Routine",
     "StridedCopy",

@@ -3,9 +3,9 @@
 import math
 
 from sdk.cli.console import console, printable, show_table
-from sdk.ir.layer_names import short_name
 from sdk.report.layer_costs import costliest_layers
 from sdk.report.schema import Difference, Report
+from sdk.report.wording import device_words
 
 _MOST_LAYERS = 5
 
@@ -18,9 +18,9 @@ def show_costliest(report: Report) -> None:
         (
             costs.format(cost),
             f"{cost / costs.total:.0%}",
-            o.device.upper(),
+            device_words(o),
             f"{o.index} {o.op}",
-            short_name(o.name),
+            report.short_names[o.index],
         )
         for o, cost in costs.layers[:_MOST_LAYERS]
     )

@@ -9,10 +9,9 @@ from sdk.cli.console import console, printable, show_table
 from sdk.cli.costs import show_costliest, show_difference
 from sdk.compiler.compiled import Compiled
 from sdk.compiler.remedies import quantize_advice
-from sdk.ir.layer_names import short_name
 from sdk.report.schema import Report, stand_in_words
 from sdk.report.times import milliseconds
-from sdk.report.wording import agreement, checked, failure, figures, notes
+from sdk.report.wording import agreement, checked, device_words, figures, notes, verdict
 
 _MOST_REASONS = 8
 
@@ -34,17 +33,20 @@ def show_report(report: Report, as_json: bool, every_operator: bool = False) -> 
         out.print()
         show_table(("Kernel", "Operators", "Why not a faster one"), slower)
     show_costliest(report)
+    if report.suggestions:
+        out.print("\nWhat would help most")
+        show_table(("", ""), ((f"{rank}.", words) for rank, words in enumerate(report.suggestions, 1)))
     if all_notes := notes(report):
         out.print()
     for note in all_notes:
         out.print(f"Note: {printable(note)}")
     if report.verified:
         # A run over its budget has one verdict, which comes last.
-        verdict, style = ("Verified", None) if report.failed else ("PASS", "green")
-        out.print(f"\n{verdict}: {agreement(report)}", style=style)
+        word, style = ("Verified", None) if report.failed else ("PASS", "green")
+        out.print(f"\n{word}: {agreement(report)}", style=style)
         out.print(f"Checked: {checked(report)}")
     elif report.verified is False:
-        out.print(f"\nFAIL: {failure(report)}", *report.mismatches, sep="\n  ", style="red")
+        out.print("\n" + ": ".join(verdict(report)), *report.mismatches, sep="\n  ", style="red")
     elif report.versions["compiler"]:
         out.print("\nBuilt, not run")
     show_stand_in(report.board, report.stand_in)
@@ -56,7 +58,7 @@ def show_report(report: Report, as_json: bool, every_operator: bool = False) -> 
             f"trace.npz has {len(report.trace):,} layers: {held:,} from this image, the rest from probes"
         )
     if every_operator:
-        _show_verdict(report)
+        _show_fit(report)
     if report.fit_doubt:
         out.print(f"\nMAY NOT FIT. {report.fit_doubt}", style="yellow")
     if report.over_budget:
@@ -76,21 +78,18 @@ def _show_operators(report: Report) -> None:
     has_time = report.latency_us_estimated is not None
     rows = (
         (
-            *(o.index, o.op, short_name(o.name), "both" if o.is_partly_on_npu else o.device, o.kernel or ""),
+            *(o.index, o.op, report.short_names[o.index], device_words(o), o.kernel or ""),
             milliseconds(o.latency_us_estimated) if o.latency_us_estimated else "",
             o.reason if report.npu and o.reason else "",
         )
         for o in report.operators
     )
     time, why = "ms (est.)" * has_time, "Why not on the NPU" if report.npu else ""
-    show_table(("#", "Operator", "Result", "Device", "Kernel", time, why), rows)
+    show_table(("#", "Operator", "Layer", "Device", "Kernel", time, why), rows)
 
 
-def _show_verdict(report: Report) -> None:
+def _show_fit(report: Report) -> None:
     out = console()
-    if report.suggestions:
-        out.print("\nWhat would help most")
-        show_table(("", ""), ((f"{rank}.", words) for rank, words in enumerate(report.suggestions, 1)))
     if not report.fits:
         out.print("\nDOES NOT FIT", style="red")
     elif report.memory_bytes_estimated and not report.fit_doubt:
@@ -112,12 +111,11 @@ def _placement(report: Report) -> Iterator[tuple[str, str, str]]:
         report.operators, key=lambda operator: ("npu", "cpu", "none").index(operator.device)
     ):
         reason = (operator.reason or "") if report.npu else ""
-        if (operator.device, reason) not in groups and len(groups) > _MOST_REASONS and reason:
+        if (device_words(operator), reason) not in groups and len(groups) > _MOST_REASONS and reason:
             reason = "other reasons: see `sdk inspect`"
-        groups.setdefault((operator.device, reason), Counter())[operator.op] += 1
+        groups.setdefault((device_words(operator), reason), Counter())[operator.op] += 1
     for (device, reason), counts in groups.items():
-        label = "no code" if device == "none" else device.upper()
-        yield label, ", ".join(f"{count} {op}" for op, count in counts.items()), reason
+        yield device, ", ".join(f"{count} {op}" for op, count in counts.items()), reason
 
 
 def _slower_kernels(report: Report) -> Iterator[tuple[str, str, str]]:

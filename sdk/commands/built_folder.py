@@ -24,7 +24,7 @@ from sdk.verify.stored import load_arrays
 
 FIRMWARE, OUTPUTS, REPORT = "firmware.elf", "outputs.npz", "report.json"
 DESCRIPTION, ARRAYS, UART_LOG, TRACE = "run.json", "run.npz", "uart.log", "trace.npz"
-STAND_IN_FIRMWARE = "stand_in.elf"
+STAND_IN_FIRMWARE, PAGE = "stand_in.elf", "report.html"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """`sdk deploy`: the whole flow, from import to a verified report."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from sdk.commands.built_folder import (
     DESCRIPTION,
     FIRMWARE,
     OUTPUTS,
+    PAGE,
     REPORT,
     STAND_IN_FIRMWARE,
     TRACE,
@@ -30,11 +30,12 @@ from sdk.commands.options import DeployOptions
 from sdk.commands.preparing import prepare_model
 from sdk.commands.probing import Prober
 from sdk.commands.recipe import all_options
+from sdk.commands.stale_reports import withdrawing_reports
 from sdk.commands.stand_ins import NoStandIn, may_need_stand_in, nearest_stand_in
 from sdk.commands.trace.layers import check_size, trace_layers
 from sdk.commands.trace.wrong_step import first_difference
 from sdk.compiler.compiled import Compiled
-from sdk.compiler.refusals import NoRoom
+from sdk.compiler.refusals import TooLarge
 from sdk.errors import SdkError, ToolError, UserError
 from sdk.host.progress import Progress
 from sdk.ir import Samples
@@ -45,7 +46,8 @@ from sdk.project.library import with_measured_stack
 from sdk.project.self_test import SelfTest
 from sdk.registry.plugins import Plugins
 from sdk.report.budget import parse_budget, require_measured, with_budget
-from sdk.report.html import PAGE, render_page, render_refusal
+from sdk.report.html import render_page, render_unfinished
+from sdk.report.memory_map import MemoryMap
 from sdk.report.schema import Report
 from sdk.report.stages import report_plan, with_image, with_result
 from sdk.running.session import Session
@@ -64,8 +66,25 @@ def deploy(options: DeployOptions, plugins: Plugins) -> Report:
 
     It raises UserError or ToolError. Outputs that differ are no error: see the report's `verified`.
     """
+    title, board = stages.model_title(options.model, options.name), str(options.board)
+    with suppress(UserError):  # This comes up again once an earlier report is out of the way.
+        board = plugins.find_board(options.board).name
+    path, spelled = stages.output_folder(options, title, board), all_options(options, board)
+
+    def page_for(error: BaseException | None) -> bytes:
+        if not isinstance(error, TooLarge):
+            return render_unfinished(title, board, spelled, error)
+        memory = MemoryMap.of(error.compiled)
+        report = report_plan(error.compiled, stages.npu_is_off(options, plugins), error, memory)
+        return render_page(error.compiled, memory, replace(report, options=spelled), title)
+
+    with withdrawing_reports(path, page_for):
+        return _deploy(options, plugins, title, path)
+
+
+def _deploy(options: DeployOptions, plugins: Plugins, title: str, path: Path) -> Report:
     progress, limits = options.progress, parse_budget(options.budget)
-    board, title = stages.choose_board(options, plugins), stages.model_title(options.model, options.name)
+    board = stages.choose_board(options, plugins)
     builder, rig = choose_builder(board, options, plugins, title, options.name), None
     if not options.no_run:
         rig = stages.open_rig(board, options, plugins)
@@ -75,8 +94,7 @@ def deploy(options: DeployOptions, plugins: Plugins) -> Report:
             builder = replace(builder, stand_in=nearest_stand_in(board, plugins))
 
     model = prepare_model(options, board, plugins)
-    path, spelled = stages.output_folder(options, title, board.name), all_options(options, board)
-    with progress.stage("Compile"), _retracting_page(path, title, board.name, spelled):
+    with progress.stage("Compile"):
         data = stages.samples_for_compiling(model, board, options)
         samples = data.samples if data else []
         compiled = stages.compile_model(model, board, options, plugins, samples, builder.ram_beside_pools)
@@ -91,7 +109,8 @@ def deploy(options: DeployOptions, plugins: Plugins) -> Report:
         if not rig:
             require_right_passes(compiled, data.samples)
         float32_error = None if rig else require_near_float32(compiled, expectation)
-    report = report_plan(compiled, stages.npu_is_off(options, plugins))
+    memory = MemoryMap.of(compiled)
+    report = report_plan(compiled, stages.npu_is_off(options, plugins), memory=memory)
     notes = [
         *data.notes,
         *report.notes,
@@ -99,13 +118,13 @@ def deploy(options: DeployOptions, plugins: Plugins) -> Report:
     ]
     report = replace(
         report,
-        options=spelled,
+        options=all_options(options, board.name),
         tolerance=expectation.reported_tolerance,
         notes=notes,
         float32_error=float32_error,
     )
 
-    # Nothing has touched the output folder so far, so a refusal leaves an earlier deploy whole.
+    # A refusal so far leaves an earlier deploy's sources and firmware whole.
     with OutputFolder(path) as folder:
         image = _install(folder, builder, compiled, expectation, Answers.of(expectation), report, options)
         report = image.report
@@ -114,22 +133,10 @@ def deploy(options: DeployOptions, plugins: Plugins) -> Report:
                 prober = Prober(compiled, plugins, builder, rig)
                 report = _run_and_verify(folder, image, prober, expectation, options)
         report = with_budget(report, limits)
-        folder.add(PAGE, render_page(compiled, report, title))
+        require_measured(report, limits)
+        folder.add(PAGE, render_page(compiled, memory, report, title))
         folder.add(REPORT, report.to_json().encode())
-    require_measured(report, limits)
     return replace(report, folder=path)
-
-
-@contextmanager
-def _retracting_page(path: Path, title: str, board: str, options: str) -> Iterator[None]:
-    """If the model does not fit, an earlier deploy's page must not go on saying PASS."""
-    try:
-        yield
-    except NoRoom as refusal:
-        if (path / PAGE).is_file():
-            with suppress(UserError), OutputFolder(path) as folder:  # The refusal matters more.
-                folder.replace_ours(PAGE, render_refusal(title, board, options, str(refusal)))
-        raise
 
 
 @dataclass(frozen=True)

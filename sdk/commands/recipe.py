@@ -35,9 +35,9 @@ def recipe(options: PlanOptions, board: Board) -> str:
     return shlex.join(["--board", board.name, *spelled(options, type(options), _LEFT_OUT | paths)])
 
 
-def all_options(options: PlanOptions, board: Board) -> str:
+def all_options(options: PlanOptions, board: str) -> str:
     """Spell the options behind a report."""
-    return shell_line(["--board", board.name, *spelled(options, type(options), {"board", "out"})])
+    return shell_line(["--board", board, *spelled(options, type(options), {"board", "out"})])
 
 
 def command_line(options: Declared, *added: str, left_out: Collection[str] = ()) -> str | None:

@@ -19,6 +19,7 @@ from sdk.commands.built_folder import (
 )
 from sdk.commands.declaring import command
 from sdk.commands.options import RunOptions
+from sdk.commands.stale_reports import withdrawing_reports
 from sdk.commands.stand_ins import NoStandIn
 from sdk.errors import UserError
 from sdk.hardware.architecture import Architecture
@@ -43,10 +44,15 @@ _FLAT = (
 @command(RunOptions)
 def run(options: RunOptions, plugins: Plugins) -> Report:
     """Run a built folder and check its outputs, as `sdk run` does. The folder is only read."""
-    folder, elf, limits = Path(options.folder), options.elf, parse_budget(options.budget)
-    out = stages.output_folder(options, folder.resolve().name, "run")
+    out = stages.output_folder(options, Path(options.folder).resolve().name, "run")
     if (out / DESCRIPTION).exists():
         raise UserError(f"{out} holds a build, which the results would replace. Choose another --out.")
+    with withdrawing_reports(out):
+        return _run(options, plugins, out)
+
+
+def _run(options: RunOptions, plugins: Plugins, out: Path) -> Report:
+    folder, elf, limits = Path(options.folder), options.elf, parse_budget(options.budget)
     bundle = Bundle.load(folder)
     built, answers = bundle.description, bundle.answers
     board = (
@@ -91,8 +97,8 @@ def run(options: RunOptions, plugins: Plugins) -> Report:
         report = with_budget(
             with_result(report, rig.runner.name, result, problems, len(answers.samples)), limits
         )
+        require_measured(report, limits)
         results.add(REPORT, report.to_json().encode())
-    require_measured(report, limits)
     return replace(report, folder=out)
 
 

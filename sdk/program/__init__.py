@@ -140,11 +140,18 @@ class RegionTensor(NamedTuple):
     operator: int | None = None  # The model's operator with this index computes it.
 
 
+class RegionOperation(NamedTuple):
+    """This works on the model's `operators`, and needs so many of the region's constants and commands."""
+
+    operators: tuple[int, ...]
+    constant_bytes: int = 0
+
+
 class RegionLayout(NamedTuple):
-    """This tells the report what a region keeps in its `block`. Each operation is one of `operators`."""
+    """This tells the report what a region does, in order, and what it keeps in its `block`."""
 
     block: Buffer
-    operators: Sequence[int | None]
+    operations: Sequence[RegionOperation]
     tensors: Sequence[RegionTensor]
 
 

@@ -75,12 +75,18 @@ class OutputFolder:
             self._write({name: content})
         return self.path / name
 
-    def replace_ours(self, name: str, content: bytes) -> None:
-        """Replace a file if an earlier deploy wrote it and nobody has edited it since."""
+    def holds(self, name: str) -> bool:
+        """Return whether an earlier deploy wrote this file, and nobody has edited it since."""
         with self._explaining_errors():
             self._ours = self._read_manifest()
-            if name in self._ours and not self._obstacle(name):
-                self._write({name: content})
+            return (self.path / name).is_file() and not self._obstacle(name)
+
+    def move(self, name: str, to: str) -> None:
+        """Move a file that the folder `holds`. It goes even if the user has put something in its way."""
+        with self._explaining_errors():
+            if not self._obstacle(to):
+                self._write({to: (self.path / name).read_bytes()})
+            self._remove(name)
 
     def _read_manifest(self) -> dict[str, list[str]]:
         path = self.path / MANIFEST

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from sdk import ops
@@ -11,7 +11,9 @@ from sdk.compiler.remedies import can_be_quantised
 from sdk.compiler.smaller_on_cpu import SMALLER_ON_CPU
 from sdk.ir import Node
 from sdk.passes.quickest_split import QUICKER_ON_CPU
-from sdk.report.operator_costs import OperatorCost, multiply_accumulates
+from sdk.report.layer_costs import costliest_layers, peak_layer
+from sdk.report.operator_costs import multiply_accumulates
+from sdk.report.schema import Report
 
 # How much it matters, and the words. 1 is a change to all of the time, or a memory that is full.
 Advice: TypeAlias = tuple[float, str]
@@ -20,19 +22,17 @@ _MOST, _LEAST_WORTH = 5, 0.05
 _TO_FIT = 2.0
 
 
-def suggest(
-    compiled: Compiled, costs: Mapping[int, OperatorCost], at_peak: Sequence[int], short_of: str | None
-) -> list[str]:
-    """Suggest changes, the best first. `short_of` is that of TooLarge, and RAM peaks `at_peak`."""
+def suggest(compiled: Compiled, report: Report, short_of: str | None) -> list[str]:
+    """Suggest changes from the figures of `report`, the best first. `short_of` is that of TooLarge."""
     floats = _float_layers(compiled) if can_be_quantised(compiled.model) else []
     edges = _float_edges(compiled)
     covered = {index for node in (*floats, *edges) for index in node.origin}
     found = [
-        *_quantise(compiled, floats, costs, short_of in ("ram", "flash")),
+        *_quantise(compiled, floats, report, short_of in ("ram", "flash")),
         *_integer_edges(edges, compiled, short_of == "ram"),
-        *_onto_the_npu(compiled, costs, covered, bool(floats)),
-        *(_less_ram(compiled, costs, at_peak) if short_of == "ram" else ()),
-        *(_less_flash(compiled, costs) if short_of == "flash" else ()),
+        *_onto_the_npu(compiled, report, covered, bool(floats)),
+        *(_less_ram(compiled, report) if short_of == "ram" else ()),
+        *(_less_flash(compiled, report) if short_of == "flash" else ()),
     ]
     found.sort(key=lambda advice: -advice[0])
     return [words for worth, words in found[:_MOST] if worth >= _LEAST_WORTH]
@@ -55,11 +55,11 @@ def _float_edges(compiled: Compiled) -> list[Node]:
 
 
 def _quantise(
-    compiled: Compiled, floats: Sequence[Node], costs: Mapping[int, OperatorCost], too_large: bool
+    compiled: Compiled, floats: Sequence[Node], report: Report, too_large: bool
 ) -> Iterator[Advice]:
     if not floats:
         return
-    share = sum(map(multiply_accumulates, floats)) / sum(cost.macs for cost in costs.values())
+    share = sum(map(multiply_accumulates, floats)) / sum(each.macs for each in report.operators)
     wide = (value for value in compiled.model.graph.constants if value.type.is_float and value.type.rank > 1)
     saved = sum(value.type.nbytes - value.type.size for value in wide)
     words = "Quantise the model to int8 with `sdk quantize`: "
@@ -88,56 +88,54 @@ def _integer_edges(edges: Sequence[Node], compiled: Compiled, too_large: bool) -
 
 
 def _onto_the_npu(
-    compiled: Compiled, costs: Mapping[int, OperatorCost], covered: set[int], has_floats: bool
+    compiled: Compiled, report: Report, covered: set[int], has_floats: bool
 ) -> Iterator[Advice]:
-    """Beside an NPU, what the CPU does takes most of the time."""
+    """Name what the NPU refuses, as far as it takes time or splits the NPU's work."""
     steps, operators = compiled.program.steps, compiled.model.operators
     on_cpu = {index for step in steps if step.device == "cpu" for index in step.operators}
     regions = [number for number, step in enumerate(steps) if step.device == "npu"]
     if has_floats and not regions:
         return
     between = {i for step in (steps[regions[0] : regions[-1]] if regions else ()) for i in step.operators}
-    work = Counter({index: costs[index].macs + costs[index].output_bytes for index in on_cpu})
+    costs = costliest_layers(report)
+    work = {each.index: cost / costs.total for each, cost in costs.layers if each.index in on_cpu}
     kinds: dict[str, list[int]] = {}  # By reason, less its numbers.
-    for index, _ in sorted(work.items(), key=lambda item: (-item[1], item[0])):
+    for index in work:
         is_refused = not compiled.reasons.get(index, QUICKER_ON_CPU).startswith(
             (QUICKER_ON_CPU, SMALLER_ON_CPU)
         )
         if is_refused and index not in covered:
             kinds.setdefault(re.sub(r"[\d,.]+", "", compiled.reasons[index]), []).append(index)
     for costliest, *others in kinds.values():
-        share = sum(work[index] for index in (costliest, *others)) / max(work.total(), 1)
+        share = sum(work[index] for index in (costliest, *others))
         like = Counter(operators[index].op for index in others)
         more = f", and likewise {', '.join(f'{n} {op}' for op, n in like.items())}" if others else ""
         splits = bool(between.intersection((costliest, *others)))
         yield (
             0.8 * share + 0.1 * splits,
-            f"Change or replace {describe_operators(compiled.model, (costliest,))}{more}. It is off the NPU "
-            f"because {compiled.reasons[costliest]}. That is an estimated {share:.0%} of the CPU's work"
-            + (", and it splits the NPU's into regions." if splits else "."),
+            f"Change or replace {describe_operators(compiled.model, (costliest,))}{more}"
+            + (", which splits the NPU's work into regions" * splits)
+            + f". It is off the NPU because {compiled.reasons[costliest]}.",
         )
 
 
-def _less_ram(
-    compiled: Compiled, costs: Mapping[int, OperatorCost], at_peak: Sequence[int]
-) -> Iterator[Advice]:
+def _less_ram(compiled: Compiled, report: Report) -> Iterator[Advice]:
     """Every smaller plan has been tried by now, so --optimize ram would not help."""
-    if busiest := at_peak or compiled.plan.busiest_operators or range(len(compiled.model.operators)):
-        largest = max(busiest, key=lambda index: costs[index].output_bytes)
+    if report.ram_peak and report.operators:
+        layer = peak_layer(report) or max(report.operators, key=lambda each: each.ram_bytes)
         yield (
             _TO_FIT,
-            f"Shrink the tensors around {describe_operators(compiled.model, (largest,))}, where RAM peaks at "
-            f"{compiled.plan.total_bytes:,} bytes. Its output has {costs[largest].output_bytes:,}: build the "
-            "model with a smaller input, an earlier stride or fewer channels.",
+            f"Shrink the tensors around {describe_operators(compiled.model, (layer.index,))}, where the "
+            f"arena peaks at {report.ram_peak.bytes:,} bytes. Its output has {layer.output_bytes:,}: build "
+            "the model with a smaller input, an earlier stride or fewer channels.",
         )
 
 
-def _less_flash(compiled: Compiled, costs: Mapping[int, OperatorCost]) -> Iterator[Advice]:
-    if total := sum(cost.constant_bytes for cost in costs.values()):
-        heaviest = max(range(len(compiled.model.operators)), key=lambda index: costs[index].constant_bytes)
-        size = costs[heaviest].constant_bytes
+def _less_flash(compiled: Compiled, report: Report) -> Iterator[Advice]:
+    heaviest = max(report.operators, key=lambda each: each.flash_bytes, default=None)
+    if heaviest and (size := heaviest.flash_bytes):
         yield (
             _TO_FIT,
-            f"Narrow {describe_operators(compiled.model, (heaviest,))}, or pool before it: it has {size:,} "
-            f"bytes of weights, {size / total:.0%} of the file's.",
+            f"Narrow {describe_operators(compiled.model, (heaviest.index,))}, or pool before it: it has "
+            f"{size:,} bytes of constants, {size / report.constant_bytes:.0%} of the model's.",
         )

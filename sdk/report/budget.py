@@ -66,7 +66,11 @@ def with_budget(report: Report, limits: Mapping[str, float]) -> Report:
         for name, limit in limits.items()
         if figures.get(name, 0) > limit
     ]
-    return replace(report, over_budget=over)
+    advice = []
+    limit = limits.get("ram_bytes", math.inf)
+    if (report.ram_bytes or 0) > limit:
+        advice.append(f"Deploy with --ram-limit {limit:.0f}, which seeks the fastest plan within the budget.")
+    return replace(report, over_budget=over, suggestions=[*advice, *report.suggestions])
 
 
 def require_measured(report: Report, limits: Mapping[str, float]) -> None:

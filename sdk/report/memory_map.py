@@ -1,9 +1,9 @@
 """What the arena holds at each moment of a run, inside an accelerator's regions too."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, NamedTuple, Self
 
 from sdk.compiler.compiled import Compiled
 from sdk.ir import Call
@@ -11,8 +11,6 @@ from sdk.ir.layer_names import short_name
 from sdk.program import Buffer, RegionLayout, Step
 from sdk.program.memory.lifetimes import Lifetimes, bytes_covered, lifetimes
 from sdk.report.schema import LiveTensor, RamPeak
-
-_FETCHED = "weights fetched ahead", "working"
 
 
 @dataclass(frozen=True)
@@ -23,19 +21,26 @@ class Moment:
     operators: Sequence[int]
 
 
-@dataclass(frozen=True)
-class Tenant:
-    """This holds `size` bytes of the arena from the moment `first` to the moment `last`.
-
-    Its `kind` is "port", "cpu" or "npu" for a tensor, and "working" for anything else.
-    """
+class Content(NamedTuple):
+    """This says what some bytes of the arena hold. A result's `kind` is the device that computes it."""
 
     name: str
-    kind: str
+    kind: Literal["input", "output", "cpu", "npu", "working"]
+    operator: int | None = None
+
+
+@dataclass(frozen=True)
+class Tenant:
+    """This holds `size` bytes of the arena from the moment `first` to the moment `last`."""
+
+    content: Content
     offset: int
     size: int
     first: int
     last: int
+
+
+_FETCHED = Content("weights that the NPU fetches ahead", "working")
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class MemoryMap:
     moments: Sequence[Moment]
     tenants: Sequence[Tenant]
     live_bytes: Sequence[int]  # There is a figure for each moment. Bytes that tenants share count once.
+    layouts: Mapping[Step, RegionLayout]
 
     @classmethod
     def of(cls, compiled: Compiled) -> Self:
@@ -52,14 +58,15 @@ class MemoryMap:
             step, start = times.steps.get(time), len(moments)
             if step and step.region and step.region.layout:
                 layouts[time] = layout = step.region.layout()
-                moments += (
-                    Moment(numbers[time], step.operators if o is None else [o]) for o in layout.operators
-                )
+                # The copies with which a region starts count for its first layer, as their time does.
+                first = next((each.operators for each in layout.operations if each.operators), step.operators)
+                moments += (Moment(numbers[time], each.operators or first) for each in layout.operations)
             else:
                 moments.append(Moment(numbers.get(time), step.operators if step else ()))
             spans[time] = range(start, len(moments))
         tenants = list(_tenants(compiled, times, spans, layouts))
-        return cls(moments, tenants, list(_live_bytes(tenants, len(moments))))
+        by_step = {times.steps[time]: layout for time, layout in layouts.items()}
+        return cls(moments, tenants, list(_live_bytes(tenants, len(moments))), by_step)
 
     @property
     def peak_moment(self) -> int:
@@ -69,12 +76,12 @@ class MemoryMap:
 
     @property
     def peak(self) -> RamPeak:
-        at, sizes = self.peak_moment, Counter[str]()
-        live = defaultdict[str, list[Tenant]](list)
+        at, live = self.peak_moment, defaultdict[Content, list[Tenant]](list)
         for tenant in self.tenants:
-            live[tenant.name] += [tenant] * (tenant.first <= at <= tenant.last)
-        sizes.update({name: _covered(parts) for name, parts in live.items() if parts})
-        tensors = [LiveTensor(name, size) for name, size in sizes.most_common()]
+            if tenant.first <= at <= tenant.last:
+                live[tenant.content].append(tenant)
+        tensors = [LiveTensor(each.name, _covered(parts), each.operator) for each, parts in live.items()]
+        tensors.sort(key=lambda tensor: -tensor.bytes)
         return RamPeak(self.live_bytes[at], self.moments[at].step, list(self.moments[at].operators), tensors)
 
     @property
@@ -90,67 +97,66 @@ def _tenants(
     compiled: Compiled, times: Lifetimes, spans: dict[int, range], layouts: dict[int, RegionLayout]
 ) -> Iterator[Tenant]:
     """Inside a region, its layout takes over from the block and from the buffers that lie in that."""
-    plan, names = compiled.plan, _names(compiled)
+    plan, contents = compiled.plan, _contents(compiled)
     blocks = {layout.block for layout in layouts.values()}
     last_reads, results = {}, {}  # The key is a region's time and an offset.
     for time, layout in layouts.items():
         for each in layout.tensors:
-            offset, first, last = (
-                plan.offset(layout.block) + each.offset,
-                spans[time][each.first],
-                spans[time][each.last],
-            )
+            offset = plan.offset(layout.block) + each.offset
+            first, last = spans[time][each.first], spans[time][each.last]
             if each.kind == "input":
                 last_reads[time, offset] = last
                 continue
-            named = (_result_name(compiled, each.operator), "npu") if each.kind == "result" else _FETCHED
-            tenant = Tenant(*named, offset, each.size, first, last)
+            content = _result(compiled, each.operator, "npu") if each.kind == "result" else _FETCHED
+            tenant = Tenant(content, offset, each.size, first, last)
             if last == spans[time][-1] and (time, offset) not in results:
                 results[time, offset] = tenant
             else:
                 yield tenant
     for buffer, span in times.spans.items():
-        if buffer in names and buffer not in blocks and buffer.size and plan.pool(buffer) == "scratch":
-            named, offset, first = names[buffer], plan.offset(buffer), spans[span.first].start
+        if buffer in contents and buffer not in blocks and buffer.size and plan.pool(buffer) == "scratch":
+            content, offset, first = contents[buffer], plan.offset(buffer), spans[span.first].start
             if span.first in layouts and buffer.meets(layouts[span.first].block):
                 written = results.pop((span.first, offset), None)
                 first = written.first if written else spans[span.first].start
-                if named[1] == "working":  # One launch passes it on to the next.
-                    named = _result_name(compiled, layouts[span.first].operators[-1]), "npu"
+                if content.kind == "working":  # One launch passes it on to the next.
+                    last_operator = max(layouts[span.first].operations[-1].operators, default=None)
+                    content = written.content if written else _result(compiled, last_operator, "npu")
             last = last_reads.get((span.last, offset), spans[span.last][-1])
-            yield Tenant(*named, offset, buffer.size, first, max(first, last))
+            yield Tenant(content, offset, buffer.size, first, max(first, last))
     yield from results.values()
 
 
-def _names(compiled: Compiled) -> dict[Buffer, tuple[str, str]]:
-    """Give each buffer that a step touches its name and its kind."""
-    program, names = compiled.program, {}
+def _contents(compiled: Compiled) -> dict[Buffer, Content]:
+    """Say what each buffer that a step touches holds."""
+    program, contents = compiled.program, {}
     for step in reversed(program.steps):
-        names.update({buffer: _written_by(compiled, step) for buffer in step.buffers})
+        contents.update(dict.fromkeys(step.buffers, _working_memory(compiled, step)))
     for computed in reversed(program.computed):
         node = computed.node
         results = node.op.function.results if isinstance(node.op, Call) else node.outputs
         for value, buffer in zip(results, computed.buffers, strict=True):
             origin = value.node.origin if value.node else ()
             if origin and computed.steps:
-                device = program.steps[computed.steps[-1]].device
-                names[buffer] = _result_name(compiled, max(origin)), device
-    for kind, ports in (("input", program.inputs), ("output", program.outputs)):
-        names.update({port.buffer: (f"{kind} {short_name(port.name)}", "port") for port in ports})
-    return names
+                contents[buffer] = _result(compiled, max(origin), program.steps[computed.steps[-1]].device)
+    for port in program.inputs:
+        contents[port.buffer] = Content(f"input {short_name(port.name)}", "input")
+    for port in program.outputs:
+        contents[port.buffer] = Content(f"output {short_name(port.name)}", "output")
+    return contents
 
 
-def _written_by(compiled: Compiled, step: Step) -> tuple[str, str]:
+def _working_memory(compiled: Compiled, step: Step) -> Content:
     if not step.operators:
-        return "a copy", "working"
-    return f"working memory of {_result_name(compiled, step.operators[-1])}", "working"
+        return Content("a copy", "working")
+    result = _result(compiled, step.operators[-1], step.device)
+    return result._replace(name=f"working memory of {result.name}", kind="working")
 
 
-def _result_name(compiled: Compiled, index: int | None) -> str:
+def _result(compiled: Compiled, index: int | None, device: Literal["cpu", "npu"]) -> Content:
     if index is None:
-        return "a tensor inside the NPU's region"
-    operator = compiled.model.operators[index]
-    return f"{index} {operator.op} {short_name(operator.name)}".rstrip()
+        return Content("the NPU's copies and inner tensors", device)
+    return Content(compiled.model.short_names[index] or compiled.model.operators[index].op, device, index)
 
 
 def _live_bytes(tenants: Iterable[Tenant], moments: int) -> Iterator[int]:

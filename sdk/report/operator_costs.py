@@ -1,14 +1,14 @@
 """What each of the model's operators weighs, and the memory that a step works on."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from sdk import ops
 from sdk.ir import Node, Value
 from sdk.ir.model import Model
-from sdk.program import Constant, Step
+from sdk.program import Constant, RegionLayout, Step
 from sdk.program.memory.lifetimes import bytes_covered
 from sdk.program.memory.planner import MemoryPlan
 
@@ -62,19 +62,30 @@ def _constants(node: Node) -> list[Value]:
     return [*(v for v in node.inputs if v.is_constant), *(v for each in inner for v in _constants(each))]
 
 
-def flash_by_operator(steps: Sequence[Step], costs: Mapping[int, OperatorCost]) -> Counter[int]:
-    """Charge each constant to its first step, whose operators divide it as they do the file's constants."""
+def flash_by_operator(
+    steps: Sequence[Step], layouts: Mapping[Step, RegionLayout], costs: Mapping[int, OperatorCost]
+) -> Counter[int]:
+    """Charge each constant to its first step, and divide a region's as its operations read them."""
+
+    def in_file(operators: Iterable[int]) -> dict[int, int]:
+        return {index: costs[index].constant_bytes for index in operators}
+
     found, counted = Counter[int](), set[Constant]()
     for step in (step for step in steps if step.operators):
         size = sum(constant.data.nbytes for constant in set(step.constants) - counted)
         counted.update(step.constants)
-        weights = [costs[index].constant_bytes for index in step.operators]
-        ends = list(accumulate(weights if any(weights) else [1] * len(weights)))
-        bounds = [0, *(size * end // ends[-1] for end in ends)]
-        found.update(
-            {index: high - low for index, (low, high) in zip(step.operators, pairwise(bounds), strict=True)}
-        )
+        read = Counter[int]()
+        for each in layouts[step].operations if step in layouts else ():
+            read.update(_divided(each.constant_bytes, in_file(each.operators)))
+        found.update(_divided(size, +read or in_file(step.operators)))
     return found
+
+
+def _divided(size: int, weights: Mapping[int, int]) -> dict[int, int]:
+    """Divide in whole numbers that add up, and evenly if all the weights are 0."""
+    ends = list(accumulate(weights.values() if any(weights.values()) else [1] * len(weights)))
+    bounds = [0, *(size * end // ends[-1] for end in ends)]
+    return {index: high - low for index, (low, high) in zip(weights, pairwise(bounds), strict=True)}
 
 
 def bytes_touched(step: Step, plan: MemoryPlan) -> int:

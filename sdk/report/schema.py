@@ -2,9 +2,11 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from sdk.ir.layer_names import short_names
 from sdk.report.ports import PortReport
 
 SCHEMA = 1
@@ -78,11 +80,15 @@ class StepReport:
 class LiveTensor:
     name: str
     bytes: int
+    operator: int | None = None  # It is this operator's result or working memory.
 
 
 @dataclass(frozen=True)
 class RamPeak:
-    """The arena holds most at this step, while these operators run. The largest tensor comes first."""
+    """The arena holds most at this step, while these operators run. The largest tensor comes first.
+
+    Tensors share bytes where a layer writes over its input, so their sum may be more than `bytes`.
+    """
 
     bytes: int
     step: int | None
@@ -202,6 +208,11 @@ class Report(JsonResult):
     steps: list[StepReport]
     trace: list[TracedLayer] = field(default_factory=list)
     folder: Path | None = None
+
+    @cached_property
+    def short_names(self) -> list[str]:
+        """Return the operators' names as the terminal and the page show them."""
+        return short_names((each.op, each.name) for each in self.operators)
 
     @property
     def failed(self) -> bool:

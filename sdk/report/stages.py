@@ -32,12 +32,13 @@ if TYPE_CHECKING:  # `sdk inspect` builds and runs nothing, and should start qui
     from sdk.running.session import Result
 
 
-def report_plan(compiled: Compiled, npu_is_off: bool, refusal: TooLarge | None = None) -> Report:
-    """Report on a model that has been compiled, but neither built nor run."""
+def report_plan(
+    compiled: Compiled, npu_is_off: bool, refusal: TooLarge | None = None, memory: MemoryMap | None = None
+) -> Report:
+    """Report on a model that has been compiled, but neither built nor run. `memory` is its map, if made."""
     board, costs = compiled.board, operator_costs(compiled.model)
     steps = _steps(compiled, costs)
-    memory = MemoryMap.of(compiled)
-    peak = memory.peak
+    memory = memory or MemoryMap.of(compiled)
     operators = _operators(compiled, steps, costs, memory, npu_is_off)
     inputs, outputs = port_reports(compiled.model.graph)
     report = Report(
@@ -57,7 +58,7 @@ def report_plan(compiled: Compiled, npu_is_off: bool, refusal: TooLarge | None =
         npu_cycles_estimated=compiled.npu_cycles,
         arena_bytes=compiled.plan.pools["scratch"].size,
         state_bytes=compiled.plan.pools["state"].size,
-        ram_peak=peak,
+        ram_peak=memory.peak,
         stack_bytes=ample_stack(compiled.program),
         cpu_operators=sum(operator.device == "cpu" for operator in operators),
         constant_bytes=compiled.constant_bytes,
@@ -85,13 +86,13 @@ def report_plan(compiled: Compiled, npu_is_off: bool, refusal: TooLarge | None =
         flash_bytes_estimated=flash_estimate(compiled),
         fit_doubt=compiled.fit_doubt,
         memory_bytes_estimated={use.name: use.total.expected for use in memory_uses(compiled)},
-        suggestions=suggest(compiled, costs, peak.operators, refusal.short_of if refusal else None),
         operators=operators,
         quantization_errors=compiled.model.quantization_errors,
         quantize_commands=list(compiled.model.quantize_commands),
         steps=steps,
     )
-    return with_totals(report)
+    report = with_totals(report)
+    return replace(report, suggestions=suggest(compiled, report, refusal.short_of if refusal else None))
 
 
 def with_image(report: Report, compiled: Compiled, image: "Image") -> Report:
@@ -227,7 +228,7 @@ def _operators(
         usual = "the NPU is switched off by --no-npu" if npu_is_off else "the board has no NPU"
     on_npu = {index for step in steps if step.device != "cpu" for index in step.operators}
     results = {layer.operator: layer.value.type for layer in reversed(compiled.model.results)}
-    ram, flash = memory.bytes_by_operator, flash_by_operator(compiled.program.steps, costs)
+    ram, flash = memory.bytes_by_operator, flash_by_operator(compiled.program.steps, memory.layouts, costs)
     reports = []
     for operator in compiled.model.operators:
         step = main_steps.get(operator.index)

@@ -85,11 +85,10 @@ def why_no_time(report: Report) -> str | None:
     return "an NPU region has no estimate"
 
 
-def time_words(report: Report) -> str:
-    """Return the estimated time of one inference with the clocks that it assumes, or why there is none."""
-    if report.latency_us_estimated is None or report.cpu_clock_hz is None:
-        return f"not estimated: {why_no_time(report)}"
-    words = f"{milliseconds(report.latency_us_estimated)} ms (estimated) at {report.cpu_clock_hz / 1e6:g} MHz"
+def time_conditions(report: Report) -> str:
+    """Return the clocks and the path through the model that its estimated time assumes."""
+    assert report.cpu_clock_hz
+    words = f"(estimated) at {report.cpu_clock_hz / 1e6:g} MHz"
     if report.npu_clock_hz and report.npu_clock_hz != report.cpu_clock_hz:
         words += f", and the NPU at {report.npu_clock_hz / 1e6:g} MHz"
     if any(step.is_conditional and step.cpu_instructions is None for step in report.steps):

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from sdk.ir.layer_names import short_name
-from sdk.report.schema import Report
-from sdk.report.times import time_words
+from sdk.report.layer_costs import peak_layer
+from sdk.report.schema import OperatorReport, Report
+from sdk.report.totals import flash_total, ram_total, time_total
 
 
 def agreement(report: Report) -> str:
@@ -18,11 +18,35 @@ def notes(report: Report) -> list[str]:
     return [*report.notes, *[inexact] * bool(report.inexact)]
 
 
+def verdict(report: Report) -> tuple[str, str]:
+    """Return one word for the outcome, and the reason. Only a run that is right and within budget passes."""
+    if not report.fits:
+        return "DOES NOT FIT", str(report.shortfall)
+    if report.verified is False:
+        return "FAIL", _failure(report)
+    if report.over_budget:
+        return "FAIL", "over budget"
+    if report.verified:
+        return "PASS", agreement(report)
+    return "NOT RUN", "the firmware is built, but its outputs are not checked"
+
+
+def board_words(report: Report) -> str:
+    return report.board + (f" with {report.npu}" if report.npu else "")
+
+
+def device_words(operator: OperatorReport) -> str:
+    if operator.is_partly_on_npu:
+        return "Partly on the NPU"
+    return "no code" if operator.device == "none" else operator.device.upper()
+
+
 def peak_words(report: Report) -> str:
     assert report.ram_peak
-    where = [report.operators[index] for index in report.ram_peak.operators[-1:]]
-    layer = "".join(f" at {each.index} {each.op} {short_name(each.name)}".rstrip() for each in where)
-    return f"{report.ram_peak.bytes:,} bytes live{layer}"
+    words = f"{report.ram_peak.bytes:,} bytes live"
+    if layer := peak_layer(report):
+        words += f" at operator {layer.index}, {layer.op} {report.short_names[layer.index]}".rstrip()
+    return words
 
 
 def _closeness(report: Report) -> str:
@@ -35,7 +59,7 @@ def _closeness(report: Report) -> str:
     return f"within {report.tolerance:g} of the reference, relative to each output's largest value"
 
 
-def failure(report: Report) -> str:
+def _failure(report: Report) -> str:
     if all("proves nothing" in words for words in report.mismatches):
         return "the outputs prove nothing"
     if report.first_difference and len(report.mismatches) == 1:
@@ -53,24 +77,22 @@ def checked(report: Report) -> str:
 
 
 def figures(report: Report) -> Iterator[tuple[str, str]]:
+    """Yield the totals, each in one line, and then the details."""
+    time, ram, flash = time_total(report), ram_total(report), flash_total(report)
     if report.timed_as:
-        yield "Time", time_words(report)
-    yield "Board", report.board + (f" with {report.npu}" if report.npu else "")
-    if report.ram_bytes is None or report.flash_bytes is None:
-        yield "Arena and state", _share(report.arena_bytes + report.state_bytes, report.board_ram_bytes)
-        yield "Constants", _share(report.constant_bytes, report.board_flash_bytes)
-    else:
-        parts = {"arena": report.arena_bytes, "state": report.state_bytes, "stack": report.stack_bytes}
-        named = ", ".join(f"{name} {size:,}" for name, size in parts.items() if size)
-        yield "RAM", f"{_share(report.ram_bytes, report.board_ram_bytes)}; {named}"
-        yield "Flash", f"{_share(report.flash_bytes, report.board_flash_bytes)}; code {report.code_bytes:,}"
-    if report.hot_constant_bytes:
-        yield (
-            "Hot constants",
-            f"{report.hot_constant_bytes:,} bytes of those, placed in {report.hot_constants_memory}",
-        )
+        yield time.name, time.words()
+    yield "Board", board_words(report)
+    yield ram.name, ram.words() if report.ram_bytes is None else ram.words("arena", "state", "stack")
+    yield flash.name, flash.words("code")
     if report.ram_peak and report.ram_peak.operators:
         yield "Arena's peak", peak_words(report)
+    yield from details(report)
+
+
+def details(report: Report) -> Iterator[tuple[str, str]]:
+    if report.hot_constant_bytes:
+        placed = f"{report.hot_constant_bytes:,} bytes of the constants are in {report.hot_constants_memory}"
+        yield "Hot constants", placed
     if report.cpu_cycles_estimated is not None:
         rules = "" if report.is_timing_calibrated else f" by uncalibrated rules for the {report.timed_as}"
         waits = f", and {report.wait_cycles_estimated:,} more waiting for memory" * bool(
@@ -110,7 +132,3 @@ def _timings(report: Report) -> Iterator[tuple[str, str]]:
         yield "Latency", f"{report.latency_cycles:,} cycles ({how})"
     elif report.timed_runs and report.npu_cycles is None:
         yield "Cycles", "not measured: the counters read 0"
-
-
-def _share(used: int, available: int | None) -> str:
-    return f"{used:,} bytes" + (f" of {available:,} ({used / available:.1%})" if available else "")

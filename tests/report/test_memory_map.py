@@ -1,6 +1,5 @@
 import pytest
 
-from sdk.ir.layer_names import short_name
 from sdk.report.memory_map import MemoryMap
 from sdk.report.stages import report_plan
 from tests.support.compiling import compile_for
@@ -10,8 +9,8 @@ from tests.support.shared import model_path
 def test_the_peak_of_a_residual_block_on_the_npu_has_its_three_tensors():
     report = report_plan(compile_for(model_path("mlperf_ic"), "corstone300"), False)
     assert report.ram_peak.operators == [2]
-    assert [(each.name[:9], each.bytes) for each in report.ram_peak.tensors[:3]] == [
-        (f"{index} CONV_2D", 32 * 32 * 16) for index in range(3)
+    assert [(each.operator, each.bytes) for each in report.ram_peak.tensors[:3]] == [
+        (index, 32 * 32 * 16) for index in range(3)
     ]
 
 
@@ -33,23 +32,3 @@ def test_the_map_fills_the_arena_and_the_layers_add_up_to_the_constants(model, b
     assert 0.9 * report.arena_bytes - 64 <= top <= report.arena_bytes
     assert report.arena_bytes / 2 <= report.ram_peak.bytes == max(each.ram_bytes for each in report.operators)
     assert sum(each.flash_bytes for each in report.operators) == report.constant_bytes
-
-
-@pytest.mark.parametrize(
-    ("name", "short"),
-    [
-        ("conv/Relu;conv/BiasAdd", "conv/Relu;conv/BiasAdd"),
-        (
-            "net/activation_1/Relu;net/batch_normalization/FusedBatchNormV3;net/conv_1/Conv2D",
-            "net/conv_1/Conv2D",
-        ),
-        ("net/activation_1/Relu;net/depthwise_3/BiasAdd/ReadVariableOp/resource1", "net/depthwise_3/BiasAdd"),
-        (
-            "Transformer/encoderblock_11/MultiHeadDotProductAttention_1/query/MatMul",
-            ".../MultiHeadDotProductAttention_1/query/MatMul",
-        ),
-        ("word_" * 30 + "last", "..._word_word_word_word_word_word_word_word_last"),
-    ],
-)
-def test_a_long_name_is_cut_between_words(name, short):
-    assert short_name(name) == short

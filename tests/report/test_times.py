@@ -10,7 +10,7 @@ import pytest
 import sdk
 from sdk import ops
 from sdk.ir import Graph, constant, parameter
-from sdk.report.times import milliseconds, time_words, why_no_time, with_counts
+from sdk.report.times import milliseconds, time_conditions, why_no_time, with_counts
 from tests.plugins.ethos_u.support import DIGITS
 from tests.support.layers import Layers
 from tests.support.shared import REPOSITORY
@@ -147,8 +147,8 @@ def test_a_speed_that_no_part_has_is_refused(line, tmp_path):
 def test_a_counted_branch_is_said_to_be_the_first_samples():
     report = sdk.inspect(DENSE, "mps2-an386")
     branching = replace(report, steps=[replace(step, is_conditional=True) for step in report.steps])
-    assert "first sample" not in time_words(with_counts(report, [100]))
-    assert "first sample" in time_words(with_counts(branching, [100]))
+    assert "first sample" not in time_conditions(with_counts(report, [100]))
+    assert "first sample" in time_conditions(with_counts(branching, [100]))
 
 
 def test_a_folder_from_before_the_estimates_does_not_blame_the_cpu():

@@ -1,25 +1,27 @@
 """The memory map as a drawing. Places are percentages, so that it fits a phone and a sheet of paper."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, groupby
 
-from sdk.compiler.compiled import Compiled
-from sdk.report.memory_map import MemoryMap
-from sdk.report.schema import Report
+from sdk.report.memory_map import MemoryMap, Tenant
 
-_MOST_BOXES, _TICKS = 5000, 8
-_LABELLED_WIDTH, _LABELLED_HEIGHT = 3.5, 5  # A box of this size has room for its operator's number.
+_MOST_BOXES, _TICK_SPACING = 5000, 7
+_LEAST_LABELLED_WIDTH, _LEAST_LABELLED_HEIGHT = 1, 4.5  # The page hides a label that still lacks room.
+_IDLE_WIDTH = 0.1  # A moment with nothing live gets this, and the peak gets 1 more.
+_PORT_LABELS = {"input": "in", "output": "out"}
 
 
 @dataclass(frozen=True)
 class Box:
+    tenant: Tenant
     left: float
-    top: float
+    bottom: float
     width: float
     height: float
-    kind: str
     label: str
-    description: str
+    is_at_peak: bool
 
 
 @dataclass(frozen=True)
@@ -32,20 +34,42 @@ class ArenaDrawing:
     peak: float
 
 
-def draw_arena(compiled: Compiled, report: Report) -> ArenaDrawing:
-    memory = MemoryMap.of(compiled)
-    across, up = 100 / len(memory.moments), 100 / max(report.arena_bytes, 1)
-    boxes = []
+def draw_arena(memory: MemoryMap, arena_bytes: int) -> ArenaDrawing:
+    ends = list(accumulate(_widths(memory)))
+    edges = [0, *(100 * end / ends[-1] for end in ends)]
+    up, peak, boxes = 100 / max(arena_bytes, 1), memory.peak_moment, []
     # The largest come first, so that those inside them are drawn on top.
     for each in sorted(memory.tenants, key=lambda tenant: -tenant.size)[:_MOST_BOXES]:
-        width, height = (each.last + 1 - each.first) * across, each.size * up
-        has_label = width >= _LABELLED_WIDTH and height >= _LABELLED_HEIGHT and each.kind != "working"
-        label = each.name.partition(" ")[0].removesuffix("put") * has_label
-        top, words = (
-            100 - (each.offset + each.size) * up,
-            f"{each.name}: {each.size:,} bytes at {each.offset:,}",
-        )
-        boxes.append(Box(each.first * across, top, width, height, each.kind, label, words))
-    running = [(at, moment.operators[-1]) for at, moment in enumerate(memory.moments) if moment.operators]
-    ticks = [((at + 0.5) * across, operator) for at, operator in running[:: -(-len(running) // _TICKS) or 1]]
-    return ArenaDrawing(boxes, len(memory.tenants) - len(boxes), ticks, (memory.peak_moment + 0.5) * across)
+        left, height = edges[each.first], each.size * up
+        width = edges[each.last + 1] - left
+        label = _label(each) if width >= _LEAST_LABELLED_WIDTH and height >= _LEAST_LABELLED_HEIGHT else ""
+        boxes.append(Box(each, left, each.offset * up, width, height, label, each.first <= peak <= each.last))
+    middle = (edges[peak] + edges[peak + 1]) / 2
+    return ArenaDrawing(boxes, len(memory.tenants) - len(boxes), _ticks(memory, edges), middle)
+
+
+def _runs(memory: MemoryMap) -> Iterator[tuple[Sequence[int], list[int]]]:
+    """Yield the operators of each run of moments that has the same ones, and those moments."""
+    for operators, run in groupby(range(len(memory.moments)), lambda at: memory.moments[at].operators):
+        yield operators, list(run)
+
+
+def _widths(memory: MemoryMap) -> Iterator[float]:
+    """Give most room to where the arena is full, and not too much to a layer that takes many steps."""
+    most = max(memory.live_bytes) or 1
+    for _, run in _runs(memory):
+        yield from ((_IDLE_WIDTH + memory.live_bytes[at] / most) / math.sqrt(len(run)) for at in run)
+
+
+def _ticks(memory: MemoryMap, edges: Sequence[float]) -> list[tuple[float, int]]:
+    ticks: list[tuple[float, int]] = []
+    for operators, run in _runs(memory):
+        middle = (edges[run[0]] + edges[run[-1] + 1]) / 2
+        if operators and (not ticks or middle - ticks[-1][0] >= _TICK_SPACING):
+            ticks.append((middle, operators[-1]))
+    return ticks
+
+
+def _label(tenant: Tenant) -> str:
+    _, kind, operator = tenant.content
+    return _PORT_LABELS.get(kind, "" if kind == "working" or operator is None else str(operator))

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sdk.ir import Graph, Value
-from sdk.ir.layer_names import short_name
 from sdk.report.layer_costs import LayerCosts, costliest_layers
 from sdk.report.schema import OperatorReport, Report
-
-_DEVICES = {"npu": "NPU", "cpu": "CPU", "none": "no code"}
+from sdk.report.wording import device_words
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,14 @@ class LayerTable:
     rows: Sequence[LayerRow]
     costs: LayerCosts
 
+    @property
+    def cost_by_op(self) -> list[tuple[str, float]]:
+        """Return the cost of each kind of operator, the highest first."""
+        found = defaultdict[str, float](float)
+        for operator, cost in self.costs.layers:
+            found[operator.op] += cost
+        return sorted(found.items(), key=lambda pair: -pair[1])
+
 
 def layer_table(graph: Graph, report: Report) -> LayerTable:
     costs, sources = costliest_layers(report), operators_read(graph)
@@ -36,8 +42,8 @@ def layer_table(graph: Graph, report: Report) -> LayerTable:
     rows = [
         LayerRow(
             each,
-            short_name(each.name) or each.name,
-            "Partly on the NPU" if each.is_partly_on_npu else _DEVICES[each.device],
+            report.short_names[each.index] or each.name,
+            device_words(each),
             _reasons(each, report),
             [] if sources[each.index] == {each.index - 1} else sorted(sources[each.index]),
             by_index.get(each.index, 0),
@@ -51,7 +57,7 @@ def _reasons(operator: OperatorReport, report: Report) -> list[str]:
     could_be_on_npu = report.npu or "--no-npu" in (operator.reason or "")
     reasons = {
         "Not on the NPU": could_be_on_npu and operator.reason,
-        "No faster kernel": operator.why_not_faster,
+        "Why not a faster kernel": operator.why_not_faster,
     }
     return [f"{question}: {answer}" for question, answer in reasons.items() if answer]
 

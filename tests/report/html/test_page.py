@@ -17,9 +17,10 @@ from sdk import ops
 from sdk.ir import Graph, parameter
 from sdk.report.html import render_page
 from sdk.report.html.layers import operators_read
+from sdk.report.memory_map import MemoryMap
 from sdk.report.schema import Difference
 from sdk.report.stages import report_plan
-from sdk.report.wording import figures
+from sdk.report.wording import details, figures
 from tests.support.compiling import compile_for, imported
 from tests.support.graphs import weights
 from tests.support.shared import model_path
@@ -38,6 +39,18 @@ def residual(blocks, name="x"):
     for block in range(blocks):
         y = ops.FullyConnected()(y, weights(8, 8, seed=block % 2)) + y
     return Graph([x], [y])
+
+
+def planned(graph, board="host"):
+    """Return a model's report, and a function that draws it with some of its fields changed."""
+    compiled = compile_for(graph, board)
+    memory = MemoryMap.of(compiled)
+    report = report_plan(compiled, False, memory=memory)
+
+    def page(title="model", **changes):
+        return render_page(compiled, memory, replace(report, **changes), title).decode()
+
+    return report, page
 
 
 def chromium(html, folder, *flags):
@@ -78,11 +91,15 @@ def over_budget(tmp_path_factory):
 def test_a_failed_budget_is_a_red_fail_with_the_terminals_figures(over_budget, tmp_path):
     report, html = over_budget
     seen = seen_in(html, tmp_path)
-    assert seen["verdict"].startswith("FAIL Over budget")
+    assert seen["verdict"].startswith("FAIL over budget")
     assert "PASS" not in seen["verdict"]
     assert "--board corstone300 --budget ram_bytes=4KiB" in seen["verdict"]
     assert is_red(seen["verdict_colour"])
-    assert seen["figures"] == [list(each) for each in figures(report)]
+    assert seen["figures"][1:] == [list(each) for each in details(report)]
+    lines = dict(figures(report))
+    assert seen["totals"] == {name: lines[name].partition(";")[0] for name in ("Time", "RAM", "Flash")}
+    assert seen["advice"] == report.suggestions
+    assert "--ram-limit 4096" in seen["advice"][0]
     by_flash = sorted(report.operators, key=lambda each: -each.flash_bytes)
     assert seen["by_flash"] == [f"op{each.index}" for each in by_flash]
 
@@ -94,36 +111,21 @@ def test_a_phone_shows_all_of_it(over_budget, tmp_path):
 
 
 def test_paper_has_every_layer_and_the_peak(tmp_path):
-    compiled = compile_for(residual(60))
-    report = report_plan(compiled, npu_is_off=False)
+    report, page = planned(residual(60))
     operators = [replace(each, name=f"layer{each.index}end") for each in report.operators]
-    html = render_page(compiled, replace(report, operators=operators), "model").decode()
-    chromium(html, tmp_path, f"--print-to-pdf={tmp_path}/page.pdf")
-    text = "".join(page.extract_text() for page in pypdf.PdfReader(tmp_path / "page.pdf").pages)
+    chromium(page(operators=operators), tmp_path, f"--print-to-pdf={tmp_path}/page.pdf")
+    text = "".join(sheet.extract_text() for sheet in pypdf.PdfReader(tmp_path / "page.pdf").pages)
     assert {int(number) for number in re.findall(r"layer(\d+)end", text)} == set(range(120))
     assert f"Peak: {report.ram_peak.bytes:,} bytes" in " ".join(text.split())
 
 
 def test_a_timed_run_shows_what_was_measured(tmp_path):
-    compiled = compile_for(residual(2), "mps2-an386")
+    _, page = planned(residual(2), "mps2-an386")
     times = {"timed_runs": 5, "latency_us": 1234.5, "latency_us_min": 1230, "latency_us_max": 1240}
-    report = replace(report_plan(compiled, False), verified=True, samples=8, runner="serial", **times)
-    seen = seen_in(render_page(compiled, report, "model").decode(), tmp_path)
+    seen = seen_in(page(verified=True, samples=8, runner="serial", **times), tmp_path)
     assert seen["verdict"].startswith("PASS 8 samples on serial")
     assert not is_red(seen["verdict_colour"])
     assert dict(seen["figures"])["Latency"].startswith("1,234.5 us (measured on serial, median of 5")
-
-
-def test_a_deploy_that_does_not_fit_takes_back_an_earlier_pass_and_nothing_else(tmp_path):
-    sdk.deploy(residual(2), out=tmp_path)
-    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file()}
-    with pytest.raises(sdk.UserError, match="too few"):
-        sdk.deploy(residual(2), out=tmp_path, ram_limit=8)
-    page = (tmp_path / "report.html").read_text()
-    assert ("DOES NOT FIT" in page, "--ram-limit 8" in page, "PASS" in page) == (True, True, False)
-    changed = {path.name for path, content in before.items() if path.read_bytes() != content}
-    assert changed == {"report.html", ".sdk-files.json"}
-    assert sdk.deploy(residual(2), out=tmp_path).verified
 
 
 def test_each_layer_names_those_that_it_reads():
@@ -133,8 +135,7 @@ def test_each_layer_names_those_that_it_reads():
 @pytest.fixture(scope="module")
 def large_page():
     """A mismatch in 1,000 operators, with markup wherever there is text from outside."""
-    compiled = compile_for(residual(500, MARKUP))
-    report = report_plan(compiled, npu_is_off=False)
+    report, page = planned(residual(500, MARKUP))
     operators = [
         replace(o, name=MARKUP[:40], reason=MARKUP, device=("cpu", "npu", "none")[o.index % 3])
         for o in report.operators
@@ -142,7 +143,7 @@ def large_page():
     problems = {"verified": False, "npu": MARKUP, "options": MARKUP}
     problems |= {key: [MARKUP] for key in ("mismatches", "notes", "suggestions", "over_budget")}
     problems["first_difference"] = Difference(0, "cpu", None, [0], [], MARKUP, 0, [], 1, [], None)
-    return render_page(compiled, replace(report, operators=operators, **problems), MARKUP).decode()
+    return page(MARKUP, operators=operators, **problems)
 
 
 def test_text_stays_text_and_nothing_is_loaded(large_page):

@@ -1,0 +1,115 @@
+"""However a command fails, its folder's report is not an earlier PASS, and nothing is lost."""
+
+import re
+import shutil
+
+import pytest
+
+import sdk
+from sdk import ops
+from sdk.host.progress import Progress
+from sdk.ir import Graph, parameter
+from tests.support.graphs import weights
+
+X = parameter("x", (1, 8), "float32")
+MODEL = Graph([X], ops.FullyConnected()(X, weights(8, 8)))
+REPORTS = ("report.html", "report.json")
+
+
+class At(Progress):
+    """This calls `act` as a stage begins."""
+
+    def __init__(self, name, act):
+        self.name, self.act = name, act
+
+    def stage(self, name, *total):
+        if name.startswith(self.name):
+            self.act()
+        return super().stage(name, *total)
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("[!.]*.*")}
+
+
+def verdict(folder):
+    assert not (folder / "report.json").exists()
+    page = (folder / "report.html").read_text()
+    assert "PASS" not in page
+    return re.search("<title>(.*?):", page)[1]
+
+
+@pytest.fixture(scope="module")
+def passed(tmp_path_factory):
+    return sdk.deploy(MODEL, out=tmp_path_factory.mktemp("passed")).folder
+
+
+@pytest.fixture
+def out(passed, tmp_path):
+    folder = shutil.copytree(passed, tmp_path / "out")
+    (folder / "notes.txt").write_text("mine")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("options", "word"),
+    [
+        ({"ram_limit": 8}, "DOES NOT FIT"),
+        ({"model": "missing.tflite"}, "ERROR"),
+        ({"board": "missing"}, "ERROR"),
+        ({"budget": "speed=1"}, "ERROR"),
+        ({"progress": At("Reference", interrupt)}, "UNFINISHED"),
+    ],
+)
+def test_a_refusal_sets_the_reports_aside_and_changes_nothing_else(options, word, out):
+    before = contents(out)
+    for _ in range(2):  # The second must not take the first one's page for a report.
+        with pytest.raises((sdk.UserError, KeyboardInterrupt)):
+            sdk.deploy(**{"model": MODEL, "out": out, **options})
+        assert verdict(out) == word
+    after = contents(out)
+    del after["report.html"]
+    assert after == {f"previous/{name}" if name in REPORTS else name: data for name, data in before.items()}
+
+
+def test_a_deploy_that_is_killed_has_no_pass_and_the_next_tidies_up(out):
+    seen = []
+    assert sdk.deploy(MODEL, out=out, progress=At("Compile", lambda: seen.append(verdict(out)))).verified
+    assert seen == ["UNFINISHED"]
+    assert not (out / "previous").exists()
+    assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_a_failed_build_leaves_its_error(out, monkeypatch):
+    monkeypatch.setenv("CFLAGS", "--no-such-flag")
+    with pytest.raises(sdk.ToolError):
+        sdk.deploy(MODEL, out=out)
+    assert verdict(out) == "ERROR"
+
+
+def test_a_budget_that_was_not_measured_does_not_pass(out):
+    with pytest.raises(sdk.UserError, match="does not measure"):
+        sdk.deploy(MODEL, out=out, budget="latency_us=1")
+    assert verdict(out) == "ERROR"
+    assert not (out / "previous").exists()
+
+
+def test_the_users_own_files_of_those_names_stay(out):
+    (out / "previous").mkdir()
+    for name in ("report.html", "previous/report.json"):
+        (out / name).write_text("mine")
+    with pytest.raises(sdk.UserError, match="too few"):
+        sdk.deploy(MODEL, out=out, ram_limit=8)
+    assert [(out / name).read_text() for name in ("report.html", "previous/report.json")] == ["mine"] * 2
+    assert not (out / "report.json").exists()
+
+
+def test_a_run_that_is_refused_sets_the_last_ones_report_aside(passed, tmp_path):
+    assert sdk.run(passed, out=tmp_path).verified
+    with pytest.raises(sdk.UserError):
+        sdk.run(passed, out=tmp_path, runner="missing")
+    assert [path.parent.name for path in tmp_path.rglob("report.json")] == ["previous"]
