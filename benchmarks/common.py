@@ -5,7 +5,7 @@ import csv
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NoReturn
 
@@ -40,7 +40,7 @@ def argument_parser(description: str) -> argparse.ArgumentParser:
 def use_folder(folder: str) -> None:
     if not Path(folder).is_dir():
         sys.exit(f"Error: --models names {folder}, which is not a folder.")
-    os.environ[shared.FOLDER_VARIABLE] = folder
+    os.environ[shared.FOLDER_VARIABLE] = str(Path(folder).absolute())
 
 
 def run(main: Callable[[], int | None]) -> NoReturn:
@@ -59,10 +59,22 @@ def model_path(model: str, suffix: str = ".tflite") -> Path:
     return path
 
 
-def present_models() -> list[str]:
-    if present := [name for name in sorted(KINDS) if shared.public_file(f"{name}.tflite").exists()]:
+def present_files(names: Iterable[str]) -> list[Path]:
+    """The named files that the folder holds. The others are listed as left out."""
+    paths = list(map(shared.public_file, names))
+    if absent := [path.name for path in paths if not path.exists()]:
+        print(f"These are absent, and left out: {', '.join(absent)}.", file=sys.stderr)
+    if present := [path for path in paths if path.exists()]:
         return present
-    raise sdk.UserError("No public model was found. Give --models the folder that holds them.")
+    raise sdk.UserError("No model was found. Give --models the folder that holds them.")
+
+
+def present_models(names: Iterable[str] = KINDS) -> list[str]:
+    return [path.stem for path in present_files(f"{name}.tflite" for name in sorted(names))]
+
+
+def verdict(ratio: float, target: float) -> tuple[str, str]:
+    return f"{target:.2f}", "met" if ratio <= target else "MISSED"
 
 
 def peer_ram(peer: dict[str, int]) -> int:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import KINDS, PEER, SIX, argument_parser, deployed, figures_table, model_path, peer_ram
+from common import KINDS, PEER, SIX, argument_parser, deployed, figures_table, model_path, peer_ram, verdict
 from rich.console import Console
 from rich.table import Table
 
@@ -165,14 +165,19 @@ def targets_table(key: str, results: list[Measurement]) -> Table:
     ) -> None:
         if values:
             ratio = round(combine(values), 3)
-            verdict = (f"{target:.2f}", "met" if ratio <= target else "MISSED") if target else ()
-            table.add_row(title, str(len(values)), f"{ratio:.3f}", *verdict)
+            table.add_row(title, str(len(values)), f"{ratio:.3f}", *verdict(ratio, target) if target else ())
 
     def ratios(figure: str, base: str, names: Iterable[str] = KINDS) -> list[float]:
         pairs = ((each.ours, getattr(each, base)) for each in results if each.model in names)
         return [ours[figure] / theirs[figure] for ours, theirs in pairs if figure in theirs]
 
-    add("cycles / peer, the MLPerf six", ratios("cycles", "peer"), mean, core.cycles_target)
+    has_six = six <= {each.model for each in results}  # A target for their mean says nothing about fewer.
+    add(
+        "cycles / peer, the MLPerf six",
+        ratios("cycles", "peer"),
+        mean,
+        core.cycles_target if has_six else None,
+    )
     add(f"cycles / peer, without {FLATTERING}", ratios("cycles", "peer", six - {FLATTERING}), mean, None)
     for title, names in (("other int8 models", int8 - six), ("those kept out of tuning", HELD_OUT)):
         add(f"cycles / untuned, {title}", ratios("cycles", "untuned", names), mean, core.untuned_target)
@@ -189,7 +194,9 @@ def targets_table(key: str, results: list[Measurement]) -> Table:
     others = ratios("instructions", "peer", set(KINDS) - int8)
     add("instructions / peer, int16 and float32 models", others, mean, core.other_formats_target)
     for figure, target in (("flash", 0.70), ("RAM", 0.50)):
-        add(f"{figure} / peer, the MLPerf six", ratios(figure, "peer", six), mean, target)
+        add(
+            f"{figure} / peer, the MLPerf six", ratios(figure, "peer", six), mean, target if has_six else None
+        )
         add(f"{figure} / untuned, int8 models", ratios(figure, "untuned"), mean, 1)
     add("RAM / peer, the worst model", ratios("RAM", "peer"), max, 1)
     return table

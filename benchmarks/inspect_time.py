@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import SIX, argument_parser, figures_table, model_path, run
+from common import SIX, argument_parser, figures_table, model_path, present_models, run
 from rich.console import Console
 
 MOST_RATIO, RUNS = 2.0, 3
@@ -36,7 +36,7 @@ def cpu_seconds(program: str, *arguments: object) -> float:
 def main() -> int:
     parser = argument_parser(__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL", default=SIX)
-    models = parser.parse_args().models
+    models = present_models(parser.parse_args().models)
     headings = "vela", "inspect --no-npu", "Ratio", "inspect", "Ratio"
     table, worst = figures_table("CPU seconds", "Model", *headings), 0.0
     for model in models:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from common import KINDS, PEER, SIX, argument_parser, deployed, figures_table, model_path, peer_ram
+from common import KINDS, PEER, SIX, argument_parser, deployed, figures_table, model_path, peer_ram, verdict
 from networks import HELD_OUT, STUDIED
 from rich.console import Console
 from rich.table import Table
@@ -164,10 +164,11 @@ def targets_table(figures: list[Figure], npu: str) -> Table:
         chosen = (figure for figure in figures if figure.model in GROUPS[group])
         if ratios := [figure.ratio for figure in chosen if figure.name == name]:
             ratio = combine(ratios)
-            verdict = [f"{target:.2f}", "met" if ratio <= target else "MISSED"]
             # The gains were set for the usual NPU. On any other, the aim is only never to lose.
             applies = npu == USUAL_NPU or target >= 1 or not name.startswith("NPU")
-            table.add_row(name, group, str(len(ratios)), f"{ratio:.3f}", *verdict if applies else ())
+            applies &= group != "the six" or len(ratios) == len(SIX)
+            judged = verdict(ratio, target) if applies else ()
+            table.add_row(name, group, str(len(ratios)), f"{ratio:.3f}", *judged)
     return table
 
 

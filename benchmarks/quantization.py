@@ -11,12 +11,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib import resources
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean
 
 import click
 import numpy as np
-from common import FOLDER_HELP, figures_table, model_path, run, use_folder
+from common import FOLDER_HELP, figures_table, present_files, run, use_folder
 from diskcache import Cache
 from PIL import Image
 from rich.console import Console
@@ -172,12 +173,11 @@ def main(names: tuple[str, ...], also: tuple[tuple[Path, float, float], ...], fo
     if folder:
         use_folder(folder)
     logging.disable(logging.WARNING)
-    models = {Path(name): pixels for name, pixels in (TUNED | UNTUNED).items()}
-    models = {
-        model_path(file.stem, file.suffix): pixels
-        for file, pixels in models.items()
-        if not names or file.stem in names
-    }
+    if not all(map(find_spec, ("skimage", "onnxruntime", "ai_edge_quantizer"))):
+        raise sdk.ToolError("The photographs or the peers are missing. Run `pip install -e '.[benchmark]'`.")
+    known = TUNED | UNTUNED
+    chosen = [file for file in known if not names or Path(file).stem in names]
+    models = {path: known[path.name] for path in present_files(chosen)} if chosen or not also else {}
     table = figures_table("Error in int8", "Model", "Tuned on", "Peer", "Its error", "Ours", "Ratio", "CPU s")
     ratios: dict[str, list[float]] = {}
     for path, pixels in (models | {path: (black, white) for path, black, white in also}).items():
