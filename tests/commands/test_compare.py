@@ -34,6 +34,7 @@ def test_the_layer_that_clips_is_first_and_those_after_it_are_not_blamed():
     )
     assert all(layer.error < 0.01 and layer.saturation == 0 for layer in others)
     assert result.outputs[0].total_error == pytest.approx(worst.error, 0.02)
+    assert result.notes == []
 
 
 def test_inputs_outside_the_range_show_as_saturated():
@@ -52,6 +53,14 @@ def test_every_layer_of_a_converted_model_is_matched(kind):
     result = json.loads(done.stdout)
     assert (done.returncode, result["unmatched"]) == (0, [])
     assert max(layer["total_error"] for layer in result["layers"]) < 0.1
+
+
+def test_the_tutorials_two_models_lead_to_the_quantisers_own_list(tmp_path):
+    digits = REPOSITORY / "examples" / "digits"
+    models = digits / "digits.onnx", tmp_path / "digits.tflite"
+    samples = next(iter(np.load(digits / "calibration.npz").values()))[:16]
+    sdk.quantize(models[0], samples, out=models[1])
+    assert "If `sdk quantize` made" in sdk.compare(*models, input=samples).notes[-1]
 
 
 def test_wrong_pairs_of_models():

@@ -29,6 +29,10 @@ _PAIRING_SAMPLES = 3
 _SEEDED = (
     "The samples are seeded patterns. Give real ones with --input: errors and saturation depend on them."
 )
+_RESCALED = (
+    "The models' inner tensors agree far less than their outputs. If `sdk quantize` made the second model, "
+    "it has rescaled them, so use the list of layers that it prints and not this one."
+)
 
 
 @dataclass(frozen=True)
@@ -235,8 +239,14 @@ class _Comparer:
             layers=sorted(layers, key=lambda layer: -layer.error),
             outputs=outputs,
             unmatched=sorted({layer.operator for layer in computing(self._quantised)} - matched),
-            notes=notes,
+            notes=[*notes, _RESCALED] if _seems_rescaled(layers, outputs) else notes,
         )
+
+
+def _seems_rescaled(layers: list[LayerError], outputs: list[OutputError]) -> bool:
+    """The outputs are close, although no layer was paired or one is far off."""
+    worst = max((layer.error for layer in layers if layer.operator is not None), default=1)
+    return worst > 0.25 and all(output.total_error < worst / 10 for output in outputs)
 
 
 def _saturated(real: Array, stored: TensorType) -> int:
