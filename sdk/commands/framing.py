@@ -81,7 +81,8 @@ class FrontEndModel:
         if files := sound_files(given) or sound_files(options.calibrate):
             from sdk.data.frame_steps import step_that_fills  # It loads a native library.
 
-            step = step_that_fills(files, frame.length, frames, isinstance(options, EvaluateOptions))
+            is_scored = isinstance(options, EvaluateOptions)
+            step = step_that_fills(files, frame.length, frames, options.sample_rate, is_scored)
         if step:
             self._notes.append(
                 f"Recordings are cut into frames of {frame.length:,} samples that start {step:,} apart, as "

@@ -48,6 +48,7 @@ def _as_lists(given: object) -> object:
 
 
 LISTED = BeforeValidator(_as_lists)
+_HIGHEST_RATE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -104,13 +105,21 @@ class ReadingOptions(Declared):
         Resize | None, Flag("How images and sounds of another size are fitted.  [default: stretch images]")
     ] = None
     colour: Annotated[Colour | None, Flag("The order of an image's channels.  [default: rgb]")] = None
+    sample_rate: Annotated[
+        int | None, Flag("The model's rate, to which sounds are resampled.  [default: their own]", "HZ")
+    ] = None
     label_column: Annotated[str | int | None, Flag("Where a CSV table has its labels.", "NAME|NUMBER")] = None
 
     @property
     def reading(self) -> "Reading":
         from sdk.data import Reading
 
-        return Reading(self.value_range, self.resize, self.colour, self.label_column)
+        return Reading(self.value_range, self.resize, self.colour, self.sample_rate, self.label_column)
+
+    def check(self) -> None:
+        super().check()
+        if self.sample_rate is not None and not 0 < self.sample_rate <= _HIGHEST_RATE:
+            raise UserError(f"--sample-rate is {self.sample_rate:,}. Give it in Hz, like 16000.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,8 +138,8 @@ class SampleOptions(ReadingOptions):
         has_data = any(getattr(self, name, None) is not None for name in ("input", "calibrate", "camera"))
         if not has_data and self.reading != ReadingOptions().reading:
             raise UserError(
-                "--value-range, --resize, --colour and --label-column say how to read --input. "
-                "Give it, or leave them out."
+                "--value-range, --resize, --colour, --sample-rate and --label-column say how to read "
+                "--input. Give it, or leave them out."
             )
 
 

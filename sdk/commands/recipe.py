@@ -21,6 +21,7 @@ _LEFT_OUT = {
     "board",
     "port",
     "class_names",
+    "sample_rate",
     "runner",
     "toolchain",
     "budget",

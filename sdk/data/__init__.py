@@ -40,10 +40,10 @@ def open_data(
     suffix = path.suffix.lower()
     if are_files(path):
         return read_files(path, graph, reading, labelled)
-    if reading.value_range or reading.resize or reading.colour:
+    if reading.value_range or reading.resize or reading.colour or reading.sample_rate:
         raise UserError(
-            f"--value-range, --resize and --colour are for images and sounds, and would not change {path}. "
-            "Leave them out."
+            "--value-range, --resize, --colour and --sample-rate are for images and sounds, and would not "
+            f"change {path}. Leave them out."
         )
     if suffix in (".csv", ".tsv"):
         return read_table(path, graph, reading, labelled)

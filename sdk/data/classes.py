@@ -11,6 +11,7 @@ from sdk.data.dataset import DataSet, Reading, unreadable
 from sdk.errors import UserError
 
 _MOST_SHOWN = 12
+_OTHERS = "*"  # In --class-names, this is the class of all that is not listed.
 
 
 def named(data: DataSet, labels: Callable[[], Iterable[str]], reading: Reading) -> DataSet:
@@ -20,7 +21,7 @@ def named(data: DataSet, labels: Callable[[], Iterable[str]], reading: Reading) 
         return (unicodedata.normalize("NFC", name) for name in labels())
 
     found, names, notes = sorted(set(composed())), given_names(reading), list(data.notes)
-    if not set(found) <= set(names) and all(name.isdecimal() for name in found):
+    if not (set(found) <= set(names) or _OTHERS in names) and all(name.isdecimal() for name in found):
         numbers = {name: int(name) for name in found}
     else:
         if not names:
@@ -29,9 +30,13 @@ def named(data: DataSet, labels: Callable[[], Iterable[str]], reading: Reading) 
             notes.append(f"Classes are in alphabetical order: {listed(found)}. --class-names sets another.")
         numbers = {name: number for number, name in enumerate(names)}
         if missing := [name for name in found if name not in numbers]:
-            raise UserError(
-                f"The data has classes that --class-names lacks: {listed(missing)}. List them all."
-            )
+            if _OTHERS not in numbers:
+                raise UserError(
+                    f"The data has classes that --class-names lacks: {listed(missing)}. List them all, or if "
+                    f"the model has a class for anything else, name that {_OTHERS}."
+                )
+            numbers |= dict.fromkeys(missing, numbers[_OTHERS])
+            notes.append(f"The class {_OTHERS} stands for {listed(missing)}.")
     return replace(
         data, labels=lambda: (np.array(numbers[name]) for name in composed()), notes=notes, class_names=names
     )

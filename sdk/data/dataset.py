@@ -61,6 +61,7 @@ class Reading:
     value_range: str | None = None
     resize: Resize | None = None
     colour: Colour | None = None
+    sample_rate: int | None = None
     label_column: str | int | None = None
     class_names: str | Path | Sequence[str] | None = None
 

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from sdk.data.classes import listed, named
+from sdk.data.classes import given_names, listed, named
 from sdk.data.dataset import DataSet, Reading, unreadable
 from sdk.errors import UserError
 from sdk.ir import Graph
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 SOUNDS = (".wav", ".flac")
+_BACKGROUND = "_background_noise_"  # Speech Commands keeps there the long noises that training mixes in.
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,14 @@ class SampleFiles:
     def paths(self) -> list[Path]:
         return [self.root / name for name in self.names]
 
+    def of_classes(self, reading: Reading) -> Self:
+        """Leave the background noises out if the user has listed the classes, and they are none."""
+        classes, names = given_names(reading), [n for n in self.names if not n.startswith(f"{_BACKGROUND}/")]
+        if not classes or _BACKGROUND in classes or len(names) in (0, len(self.names)):
+            return self
+        note = f"{_BACKGROUND} is left out, as --class-names does not list it."
+        return replace(self, names=names, notes=[*self.notes, note])
+
     def labelled(self, data: DataSet, reading: Reading) -> DataSet:
         """Return the data with one label for each file, whose top folder names its class."""
         if loose := [name for name in self.names if "/" not in name]:
@@ -64,7 +73,7 @@ def require_one_input(graph: Graph) -> None:
 def read_files(path: Path, graph: Graph, reading: Reading, labelled: bool) -> DataSet:
     """Read a data set of images or of sounds, in which each file is one sample."""
     require_one_input(graph)
-    files = SampleFiles.at(path)
+    files = SampleFiles.at(path).of_classes(reading)
     paths = files.paths
     reader = _reader(files.are_images, paths[0], graph, reading)
     data = DataSet(

@@ -1,4 +1,4 @@
-"""The step between a front end's frames. Neither model holds it, but with recordings their shapes show it."""
+"""A model's sample rate, and the step between its frames. No file holds them, but the shapes hint at them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,32 +12,44 @@ _MOST_OVERLAP = 16  # Recordings that would need more frames than this over each
 _SPEECH_RATE = 16_000
 
 
-def step_that_fills(files: SampleFiles, frame: int, frames: int, is_scored: bool) -> int | None:
+def step_that_fills(
+    files: SampleFiles, frame: int, frames: int, given_rate: int | None, is_scored: bool
+) -> int | None:
     """Return the step with which a window holds so many frames of this length, if that is evident.
 
     A score would mean little with any other step, so there it is an error if none is evident.
     """
-    lengths, rate = lengths_and_rate(files.paths)
+    lengths, rate = lengths_and_rate(files.paths, given_rate)
     commonest, count = Counter(lengths).most_common(1)[0]
     # Data sets have clips as long as the window. Most windows last a second, whatever else is played to them.
     spans = (commonest, rate) if count > 1 else (rate, commonest)
     if step := _usual_step(spans, rate, frame, frames):
         return step
-    if _usual_step([_SPEECH_RATE], _SPEECH_RATE, frame, frames):
-        advice = (
-            f"That suits one second at {_SPEECH_RATE:,} Hz, but the recordings are at {rate:,} Hz. Resample "
-            "them, or if the model was trained at their rate, give the step between frames as --hop N."
+    if not given_rate and _usual_step([_SPEECH_RATE], _SPEECH_RATE, frame, frames):
+        raise _other_rate(f"{frames:,} frames of {frame:,} samples", rate)
+    step = _step_of_most(lengths, rate, frame, frames)
+    if is_scored and not step:
+        raise UserError(
+            f"The model takes {frames:,} frames of {frame:,} samples. The lengths of the recordings do not "
+            "show the step between frames. Give the one of its training, in samples, as --hop N."
         )
-    elif step := _step_of_most(lengths, rate, frame, frames):
-        return step
-    else:
-        advice = (
-            "The lengths of the recordings do not show the step between frames. "
-            "Give the one that the model was trained with, in samples, as --hop N."
-        )
-    if is_scored:
-        raise UserError(f"The model takes {frames:,} frames of {frame:,} samples. {advice}")
-    return None
+    return step
+
+
+def check_rate(span: int, lengths: Sequence[int], rate: int) -> None:
+    """Refuse recordings at another rate than a window of `span` samples suggests, unless most are as long."""
+    if rate == _SPEECH_RATE or abs(span - _SPEECH_RATE) > _NEAR * _SPEECH_RATE:
+        return
+    if 2 * sum(abs(length - span) <= _NEAR * span for length in lengths) <= len(lengths):
+        raise _other_rate(f"{span:,} samples", rate)
+
+
+def _other_rate(window: str, rate: int) -> UserError:
+    return UserError(
+        f"The model takes {window}. That suits one second at {_SPEECH_RATE:,} Hz, but the recordings are at "
+        f"{rate:,} Hz. Give the rate that it was trained with: --sample-rate {_SPEECH_RATE} resamples them, "
+        f"and --sample-rate {rate} plays them as they are."
+    )
 
 
 def _usual_step(spans: Sequence[int], rate: int, frame: int, frames: int) -> int | None:

@@ -10,7 +10,8 @@ import numpy as np
 
 from sdk.data.dataset import DataSet, Reading
 from sdk.data.files import SampleFiles, require_one_input
-from sdk.data.sounds import Waveform, lengths_and_rate, read_wave
+from sdk.data.frame_steps import check_rate
+from sdk.data.sounds import Waveform, lengths_and_rate, rate_note, read_wave
 from sdk.data.windows import spread_labels
 from sdk.ir import Array
 from sdk.ir.model import InputWindow, Model
@@ -47,9 +48,9 @@ class _Framing:
     def runs(self, length: int) -> int:
         return 1 + (sum(self.cut(length)) - self.width) // self.step
 
-    def pieces(self, path: Path, length: int) -> Array:
+    def pieces(self, path: Path, length: int, rate: int) -> Array:
         silence, samples = self.cut(length)
-        wave = np.pad(read_wave(path, samples), (silence, 0))
+        wave = np.pad(read_wave(path, samples, rate), (silence, 0))
         return np.lib.stride_tricks.sliding_window_view(wave, self.width)[:: self.step]
 
 
@@ -59,17 +60,20 @@ def read_recordings(files: SampleFiles, model: Model, reading: Reading, labelled
     taken, newest = model.frame or model.window, model.graph.inputs[0]
     assert taken
     waveform, framing = Waveform(taken.whole.graph, reading), _Framing.of(model, taken)
-    lengths, rate = lengths_and_rate(files.paths)
+    files = files.of_classes(reading)
+    lengths, rate = lengths_and_rate(files.paths, reading.sample_rate)
     span, step, crops = framing.span, framing.step, reading.resize == "crop"
+    if not reading.sample_rate:
+        check_rate(span, lengths, rate)
     played = [span if crops else max(length, span) if labelled else length for length in lengths]
     runs = list(map(framing.runs, played))
 
     def inputs() -> Iterator[list[Array]]:
         for path, length in zip(files.paths, played, strict=True):
-            yield from ([waveform.stored(piece, newest)] for piece in framing.pieces(path, length))
+            yield from ([waveform.stored(piece, newest)] for piece in framing.pieces(path, length, rate))
 
     notes = [
-        f"Sounds are read at their own {rate:,} Hz, as one channel, and played in steps of {step:,} "
+        f"{rate_note(rate, reading)}, and played in steps of {step:,} "
         f"samples ({1000 * step / rate:.3g} ms). The window spans {span / rate:.3g} s. {waveform.note}",
         *files.notes,
     ]

@@ -209,7 +209,16 @@ def test_recordings_that_cannot_be_framed_are_refused(recordings, words, tmp_pat
 def test_the_step_between_frames_follows_from_the_shapes(frame, frames, lengths, step, tmp_path):
     for number, length in enumerate(lengths):
         saved(tmp_path / f"{number}.wav", np.zeros(length))
-    assert step_that_fills(SampleFiles.at(tmp_path), frame, frames, is_scored=False) == step
+    assert step_that_fills(SampleFiles.at(tmp_path), frame, frames, None, is_scored=False) == step
+
+
+@pytest.mark.parametrize("hop", [None, 320])
+def test_the_rate_must_be_given_if_the_window_suggests_another(hop, tmp_path):
+    options = {"front_end": FRONT_END, "hop": hop, "input": saved(tmp_path / "a.wav", chirp(44100), 44100)}
+    with pytest.raises(sdk.UserError, match="--sample-rate 16000 resamples them"):
+        sdk.inspect(SPEECH, **options)
+    notes = sdk.inspect(SPEECH, sample_rate=16000, **options).notes
+    assert any("resampled to 16,000 Hz" in note and "spans 0.99 s" in note for note in notes)
 
 
 def test_a_score_that_is_poor_only_for_the_order_of_classes_says_so(tmp_path):

@@ -2,6 +2,7 @@ import wave
 
 import numpy as np
 import pytest
+import soundfile
 from PIL import Image
 
 from sdk import UserError
@@ -100,6 +101,38 @@ def test_sounds(tmp_path):
     save_sound(stereo, frames, 16000)
     with pytest.raises(UserError, match="16,000 Hz"):
         list(open_data(tmp_path, taking((1, 4))))
+
+
+@pytest.mark.parametrize("rate", [8000, 11025, 16000, 44100, 48000])
+def test_resampling_keeps_the_tones_that_both_rates_hold(rate, tmp_path):
+    def tones(rate, *pitches):
+        time = np.arange(rate // 5) / rate
+        return np.sin(5 * np.pi * time) ** 2 * sum(0.3 * np.sin(2 * np.pi * f * time) for f in pitches)
+
+    soundfile.write(tmp_path / "a.wav", tones(rate, 440, 3500, 9000 * (rate > 18000)), rate, "PCM_24")
+    heard = first(tmp_path, taking((3200,)), Reading(sample_rate=16000))
+    np.testing.assert_allclose(heard, tones(16000, 440, 3500), atol=1e-5)
+    with pytest.raises(UserError, match="rate in Hz"):
+        first(tmp_path, taking((3200,)), Reading(sample_rate=16))
+
+
+@pytest.mark.parametrize("level", [-3000.0, np.nan])
+def test_floats_far_past_full_scale_are_refused(level, tmp_path):
+    soundfile.write(tmp_path / "a.wav", [0, 1.5, level, 0], 8000, "FLOAT")
+    with pytest.raises(UserError, match="full scale is 1"):
+        first(tmp_path, taking((4,), "int16"))
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [("yes,*,no", [1, 2, 1, 0]), ("yes,*,_background_noise_", [2, 1, 1, 1, 0]), (None, [0, 1, 2, 3, 4])],
+)
+def test_a_data_set_with_more_words_than_the_model(names, labels, tmp_path):
+    for folder in "_background_noise_", "bed", "no", "up", "yes":
+        (tmp_path / folder).mkdir()
+        save_sound(tmp_path / folder / "a.wav", [1, 2])
+    data = open_data(tmp_path, taking((2,)), Reading(class_names=names), labelled=True)
+    assert [int(example.label) for example in data] == labels
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.wav"])
