@@ -8,11 +8,14 @@ from sdk.commands import stages
 from sdk.commands.options import EvaluateOptions, InspectOptions
 from sdk.data import DataSet, Input, sound_files
 from sdk.errors import UserError
-from sdk.ir import Array, Graph, run
+from sdk.frontends.frontend import ImportSettings
+from sdk.ir import Array, Graph, Shape, run
 from sdk.ir.model import InputWindow, Model
 from sdk.passes.streaming.front_end import feature_window, fed_by, repeated, whole_frame
 from sdk.passes.streaming.window import sliding
 from sdk.registry.plugins import Plugins
+
+SHAPE_KEY = "front_end"  # In --input-shape, this names the front end's input.
 
 
 class FrontEndModel:
@@ -21,15 +24,18 @@ class FrontEndModel:
     def __init__(
         self,
         model: Model,
+        shape: Shape | None,
         hop: tuple[int, int | None] | None,
         options: InspectOptions | EvaluateOptions,
         plugins: Plugins,
     ) -> None:
         assert options.front_end is not None
+        settings = ImportSettings({"input_0": shape} if shape else {})
         try:
-            self._front_end = stages.import_model(options.front_end, plugins)
+            self._front_end = stages.import_model(options.front_end, plugins, settings)
         except UserError as error:
-            raise UserError(f"--front-end: {error}") from None
+            problem = str(error).replace("--input-shape input_0=", f"--input-shape {SHAPE_KEY}=")
+            raise UserError(f"--front-end: {problem}") from None
         self._options, self._hop, self._notes = options, hop or (None, None), list[str]()
         window, has_state = feature_window(self._front_end, model), bool(model.graph.initial_state)
         is_step_missing = not hop and not options.camera and (window or has_state)

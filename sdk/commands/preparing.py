@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sdk.commands import stages
-from sdk.commands.framing import FrontEndModel
+from sdk.commands.framing import SHAPE_KEY, FrontEndModel
 from sdk.commands.options import EvaluateOptions, InspectOptions, QuantizeOptions
 from sdk.commands.recipe import as_argument, command_line, offering_ranges, shell_line, spelled
 from sdk.compiler.remedies import can_be_quantised
@@ -20,9 +20,12 @@ from sdk.registry.plugins import Plugins
 
 def prepare_model(options: InspectOptions | EvaluateOptions, board: Board, plugins: Plugins) -> Model:
     hop = None if options.hop is None else _hop(options.hop)
+    settings = stages.import_settings(options)
+    shapes = dict(settings.shapes)
+    frame = None if options.front_end is None else shapes.pop(SHAPE_KEY, None)
     with options.progress.stage("Import"):
-        model = stages.import_model(options.model, plugins, stages.import_settings(options))
-        front_end = None if options.front_end is None else FrontEndModel(model, hop, options, plugins)
+        model = stages.import_model(options.model, plugins, replace(settings, shapes=shapes))
+        front_end = None if options.front_end is None else FrontEndModel(model, frame, hop, options, plugins)
     model = _calibrated(model, front_end, options, board, plugins)
     if front_end:
         model = front_end.feeding(model)

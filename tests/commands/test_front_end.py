@@ -1,6 +1,7 @@
 """`--front-end`, and recordings of any length, against TensorFlow Lite Micro's two models run by hand."""
 
 import numpy as np
+import onnx
 import pytest
 import soundfile
 
@@ -11,6 +12,7 @@ from sdk.data.frame_steps import step_that_fills
 from sdk.ir import Graph, Quant, constant, parameter
 from sdk.passes.streaming import stream
 from tests.support.deploying import assert_same_outputs, deploy_verified, device_inputs, device_outputs
+from tests.support.onnx_models import make_model, node, random
 from tests.support.oracles import tflm
 from tests.support.shared import model_path
 from tests.support.windows import windows_of
@@ -156,6 +158,16 @@ def test_a_float_model_is_calibrated_on_the_features_of_recordings(tmp_path):
     assert report.quantization_errors[0] < 0.1
 
 
+def test_a_front_end_of_any_length_is_given_its_frame(tmp_path):
+    front_end = make_model(node("ReduceMax", "x"), {"x": random(1, 8)})
+    front_end.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "samples"
+    onnx.save(front_end, path := tmp_path / "front_end.onnx")
+    with pytest.raises(sdk.UserError, match=r"Give --input-shape front_end=1,\?"):
+        sdk.inspect(doubled((1, 5)), front_end=path)
+    report = sdk.inspect(doubled((1, 5)), front_end=path, input_shape="front_end=1,24")
+    assert report.inputs[0].shape == [1, 24]
+
+
 @pytest.mark.sweep
 def test_a_survey_s_workers_get_both_models():
     reports = sdk.survey(SPEECH, ["qemu-m0", "mps2-an386"], front_end=FRONT_END, hop=320, jobs=2)
@@ -217,7 +229,7 @@ def test_the_rate_must_be_given_if_the_window_suggests_another(hop, tmp_path):
     options = {"front_end": FRONT_END, "hop": hop, "input": saved(tmp_path / "a.wav", chirp(44100), 44100)}
     with pytest.raises(sdk.UserError, match="--sample-rate 16000 resamples them"):
         sdk.inspect(SPEECH, **options)
-    notes = sdk.inspect(SPEECH, sample_rate=16000, **options).notes
+    notes = sdk.deploy(SPEECH, sample_rate=16000, out=tmp_path / "out", **options).notes
     assert any("resampled to 16,000 Hz" in note and "spans 0.99 s" in note for note in notes)
 
 

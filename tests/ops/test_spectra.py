@@ -94,6 +94,25 @@ def test_a_transform_of_two_axes_cuts_or_pads_each(shape, lengths):
     np.testing.assert_allclose(run(graph, [[x]])[0], [wanted.real, wanted.imag], atol=1e-5)
 
 
+def as_node_def(options):
+    """Return a Flex operator's options, whose attributes are protobuf's map entries."""
+
+    def field(number, data):
+        return bytes([number << 3 | 2, len(data)]) + data
+
+    def attr_value(value):
+        if isinstance(value, float):
+            return b"\x25" + np.float32(value).tobytes()
+        varint = [value] if value < 128 else [value & 127 | 128, value >> 7]
+        return bytes([0x28 if isinstance(value, bool) else 0x18, *varint])
+
+    entries = (field(1, name.encode()) + field(2, attr_value(value)) for name, value in options.items())
+    node_def = field(2, b"Op") + b"".join(field(5, entry) for entry in entries)
+    # A FlexBuffer's string can be made only of text, so the bytes are put in afterwards.
+    filler = "#" * len(node_def)
+    return bytes(flexbuffers.Dumps(["Op", filler])).replace(filler.encode(), node_def)
+
+
 @pytest.mark.parametrize("name", ["FlexStridedSlice", "StridedSlice"])
 def test_a_spectrum_is_sliced_and_turned_as_in_a_cosine_transform(name):
     sub, turns = Sub(), np.exp(-1j * np.arange(5)).astype("complex64")
@@ -102,10 +121,8 @@ def test_a_spectrum_is_sliced_and_turned_as_in_a_cosine_transform(name):
     )
     bounds = [sub.constant(numbers, "int32") for numbers in ([0, 0], [0, 5], [1, 1])]
     z = sub.op(name, [z, *bounds], sub.like(z, shape=(1, 5)))
-    masks = {b"begin": 2, b"end": 0, b"ellipsis": 1, b"new_axis": 0, b"shrink_axis": 0}
-    entries = (b"\n%c%s_mask\x12\x02\x18%c" % (len(key) + 5, key, mask) for key, mask in masks.items())
-    as_map = flexbuffers.Dumps({f"{key.decode()}_mask": mask for key, mask in masks.items()})
-    options = b"".join(entries) if "Flex" in name else bytes(as_map)
+    masks = {"begin_mask": 2, "end_mask": 0, "ellipsis_mask": 1, "new_axis_mask": 0, "shrink_axis_mask": 0}
+    options = as_node_def(masks) if "Flex" in name else bytes(flexbuffers.Dumps(masks))
     sub.operators[-1] = replace(sub.operators[-1], custom_options=options)
     z = sub.op("MUL", [z, sub.constant(turns, "complex64")])
     graph = import_bytes(file_of(sub.returning(*parts_of(sub, z, "REAL", "IMAG")))).graph
@@ -170,6 +187,26 @@ def test_audio_operators_deploy(tmp_path):
     assert report.verified
     for name, case in CASES.items():
         case.assert_matches_oracle(outputs[name])
+
+
+def test_flex_audio_operators_are_the_custom_ones():
+    def features(prefix, pack):
+        sub, limits = Sub(), {"lower_frequency_limit": 60.0, "upper_frequency_limit": 3800.0}
+        framing = {"window_size": 200, "stride": 150, "magnitude_squared": True}
+        counts = {"filterbank_channel_count": 20, "dct_coefficient_count": 7}
+        power = sub.op(f"{prefix}AudioSpectrogram", [sub.input([500, 1])], sub.tensor([1, 3, 129]))
+        result = sub.op(f"{prefix}Mfcc", [power, sub.constant([8000], "int32")], sub.tensor([1, 3, 7]))
+        for at, options in enumerate((framing, limits | counts)):
+            sub.operators[at] = replace(sub.operators[at], custom_options=bytes(pack(options)))
+        return file_of(sub.returning(result))
+
+    custom, flex = features("", flexbuffers.Dumps), features("Flex", as_node_def)
+    samples = random_samples(custom, 1)
+    assert_same(
+        run(import_bytes(flex).graph, samples), litert(custom, samples), 1e-5
+    )
+    with pytest.raises(UserError, match="not a NodeDef"):
+        import_bytes(features("Flex", flexbuffers.Dumps))
 
 
 def test_a_band_past_half_the_sample_rate_is_refused():

@@ -101,10 +101,12 @@ def _advice(problem: TypeRuleError, file: ModelFile, rows: dict[str, Row], given
     """Blame --input-shape only if the problem is not there with the shapes that the file stores."""
     if isinstance(problem, AdvisedError):
         return problem.advice
-    if not given.shapes:
-        return CHANGE_LAYER
     main = file.subgraphs[0]
     tensors = [main.tensors[index] for index in main.inputs]
+    if not given.shapes:
+        # An open first size is taken for a batch of 1, but an only axis is more often a signal's length.
+        signals = [at for at, each in enumerate(tensors) if open_shape(each) == (-1,)]
+        return f"Give the input's length as --input-shape input_{signals[0]}=N." if signals else CHANGE_LAYER
     try:
         as_stored = given.with_shapes({at: each.shape for at, each in enumerate(tensors)})
         check_arithmetic(_graph(file, rows, as_stored)[0], partial(describe, 0, main))

@@ -109,10 +109,11 @@ class Source(OperandReader):
     def options(self) -> Mapping[str, Any]:
         """Return a builtin's options by their names in the schema, or a custom operator's FlexBuffer map.
 
-        Custom options in any other form are in `operator.custom_options`.
+        A Flex operator's are those of its attributes that are numbers. Custom options in any other form are
+        in `operator.custom_options`.
         """
         if not self.row.is_builtin:
-            return _flexbuffer_map(bytes(self.operator.custom_options))
+            return _custom_options(self.operator)
         if self.row.options and self.row.options != self.operator.options_table:
             return default_options(self.row.options)
         return self.operator.options
@@ -131,11 +132,20 @@ class PartSource(Source):
         return data_of(getattr(self.complex_input(position), self._part))
 
 
-def _flexbuffer_map(data: bytes) -> dict[str, Any]:
-    """Decode a FlexBuffer map without its nested containers, which can refer to one another without end."""
+def _custom_options(operator: Operator) -> dict[str, Any]:
+    data = bytes(operator.custom_options)
     require(len(data) <= _LARGEST_FLEXBUFFER, f"its options have {len(data):,} bytes, far too many")
     if not data:
         return {}
+    if not operator.name.startswith("Flex"):
+        return _flexbuffer_map(data)
+    from sdk.frontends.tflite.flex import flex_options  # Few files need protobuf, which is slow to load.
+
+    return flex_options(data)
+
+
+def _flexbuffer_map(data: bytes) -> dict[str, Any]:
+    """Decode a FlexBuffer map without its nested containers, which can refer to one another without end."""
     try:
         entries = flexbuffers.GetRoot(data).AsMap
         if len(entries) > len(data):

@@ -27,6 +27,16 @@ def test_dft(axis, length, onesided):
     assert_matches_runtime(dft, {"x": random(2, 6, 7, 1)}, {"length": length, "axis": axis}, tolerance=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_mel_weights(seed):
+    rng = np.random.default_rng(seed)
+    bands, length, rate = rng.integers((1, 8, 4000), (80, 600, 48000)).tolist()
+    low, high = (0.0, rate / 2) if length % 2 == 0 else np.sort(rng.uniform(0, rate / 2, 2)).tolist()
+    constants = {"bands": bands, "length": length, "rate": rate, "low": low, "high": high}
+    nodes = [node("MelWeightMatrix", ",".join(constants), "weights"), node("MatMul", "x,weights")]
+    assert_matches_runtime(nodes, {"x": random(2, length // 2 + 1)}, constants, tolerance=1e-4)
+
+
 def test_a_power_spectrum_with_the_frames_last_is_one_transform():
     nodes = [
         node("HannWindow", "length", "w"),

@@ -1,6 +1,7 @@
 """Fourier transforms of real signals. A complex number is a last axis of size 2."""
 
 import numpy as np
+import onnx
 
 from sdk import ops
 from sdk.frontends.onnx.node import OnnxNode
@@ -12,6 +13,8 @@ from sdk.ops.signal.fourier import LONGEST
 from sdk.ops.signal.short_time import fitted, spectra
 
 ROWS = OnnxRows()
+
+_MOST_MEL_WEIGHTS = 1 << 22
 
 
 def _bins(node: OnnxNode, x: Value, window: Value, length: int, step: int) -> Value:
@@ -57,3 +60,19 @@ def _dft(node: OnnxNode) -> Value:
     window = constant(np.ones(rows.shape[last]), "float32")
     bins = _bins(node, reshaped(rows, rows.shape[:-1]), window, length, length)
     return swapped(reshaped(bins, (*rows.shape[:last], -1, 2)))
+
+
+@ROWS.reads("MelWeightMatrix", limits="Its inputs are known at compile time, and its result is float32.")
+def _mel_weights(node: OnnxNode) -> Value:
+    """The triangles' corners are whole bins, and the standard spaces them to end a step below `high`."""
+    bands, length, rate = map(node.integer, range(3))
+    (low, high), bins = (float(node.number(position)) for position in (3, 4)), length // 2 + 1
+    require(node.attribute("output_datatype") == onnx.TensorProto.FLOAT, "the result must be float32")
+    require(min(bands, length, rate) > 0, "the number of bands, the length and the rate must be positive")
+    require(bands * bins <= _MOST_MEL_WEIGHTS, f"{bands:,} bands over {bins:,} bins are far too many")
+    require(0 <= low <= high < rate, "the edges must be in order, from 0 to the sample rate")
+    mels = np.linspace(np.log1p(low / 700), np.log1p(high / 700), bands + 2, endpoint=False)
+    corners = np.floor((length + 1) * 700 * np.expm1(mels) / rate)
+    offsets, widths = np.arange(bins)[:, None] - corners[1:-1], np.maximum(np.diff(corners), 1)
+    weights = 1 - np.abs(offsets) / np.where(offsets < 0, widths[:-1], widths[1:])
+    return constant(np.maximum(weights, 0), "float32")

@@ -18,14 +18,14 @@ from sdk.ops.rules import require_rank
 _MOST_BANK_WEIGHTS = 1 << 22
 
 
-def _number(source: Source, name: str, default: float | None = None) -> float:
+def number_option(source: Source, name: str, default: float | None = None) -> float:
     value = source.options.get(name, default)
     require(isinstance(value, int | float), f"option {name} must be a number")
     return float(value)
 
 
 def integer_option(source: Source, name: str, default: int | None = None) -> int:
-    value = _number(source, name, default)
+    value = number_option(source, name, default)
     require(abs(value) < 2**31, f"option {name} must fit 32 bits")
     return int(value)
 
@@ -59,13 +59,13 @@ def _before_dequantize(x: Value) -> Value:
 
 
 def _read_detection(source: Source) -> Sequence[Value]:
-    y, x, height, width = (float(np.float32(_number(source, f"{part}_scale"))) for part in "yxhw")
+    y, x, height, width = (float(np.float32(number_option(source, f"{part}_scale"))) for part in "yxhw")
     is_per_class = integer_option(source, "use_regular_nms", 0)
     op = ops.DetectionPostProcess(
         classes=integer_option(source, "num_classes"),
         detections=integer_option(source, "max_detections"),
-        score_threshold=_number(source, "nms_score_threshold"),
-        overlap_threshold=_number(source, "nms_iou_threshold"),
+        score_threshold=number_option(source, "nms_score_threshold"),
+        overlap_threshold=number_option(source, "nms_iou_threshold"),
         scales=(y, x, height, width),
         classes_per_detection=integer_option(source, "max_classes_per_detection"),
         detections_per_class=integer_option(source, "detections_per_class", 100) if is_per_class else None,

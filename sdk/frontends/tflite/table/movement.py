@@ -1,6 +1,5 @@
 """Operators that move elements."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,7 +10,7 @@ from sdk.frontends.tflite.rows import ACTIVATION, QUANTISED, Operand, Option, Ro
 from sdk.frontends.tflite.source import Source
 from sdk.frontends.tflite.table.custom import integer_option
 from sdk.frontends.tflite.table.zero_points import require_symmetric_int16
-from sdk.ir import Node, Quant, TypeRuleError, Value, constant, require
+from sdk.ir import Node, Quant, Value, constant, require
 from sdk.ops.elementwise import relabelled, scalar_like
 from sdk.ops.fixed_point import round_half_away
 from sdk.ops.movement import reshaped, stacked
@@ -49,17 +48,8 @@ def _read_transpose(source: Source) -> Value:
 
 
 def _custom_masks(source: Source) -> dict[str, int]:
-    """A Flex slice's masks are in a serialised NodeDef, as a name and an integer of 1 or 2 bytes each."""
-    masks = dict.fromkeys(("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"), 0)
-    if not source.operator.name.startswith("Flex"):
-        return {**{name: integer_option(source, name, 0) for name in masks}, "offset": 0}
-    for name in masks:
-        entry = re.escape(bytes([10, len(name)]) + name.encode()) + rb"\x12(?:\x02\x18(.)|\x03\x18(..))"
-        found = re.search(entry, bytes(source.operator.custom_options), re.DOTALL)
-        if found is None:
-            raise TypeRuleError(f"option {name} is missing")
-        masks[name] = sum((byte & 127) << 7 * at for at, byte in enumerate(found[1] or found[2]))
-    return {**masks, "offset": 0}
+    masks = "begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"
+    return {**{name: integer_option(source, name, 0) for name in masks}, "offset": 0}
 
 
 def _read_strided_slice(source: Source) -> Value:

@@ -6,7 +6,7 @@ from sdk import ops
 from sdk.frontends.tflite.contents import Complex
 from sdk.frontends.tflite.rows import Row
 from sdk.frontends.tflite.source import Source
-from sdk.frontends.tflite.table.custom import integer_option
+from sdk.frontends.tflite.table.custom import integer_option, number_option
 from sdk.ir import Array, Value, constant, require
 from sdk.ops.movement import reshaped
 from sdk.ops.rules import require_dtype, require_rank
@@ -54,11 +54,11 @@ def _read_spectrogram(source: Source) -> Value:
     return power if integer_option(source, "magnitude_squared", 0) else ops.Sqrt()(power)
 
 
-def _mel_bands(bins: int, rate: int, channels: int, low: int, high: int) -> Array:
+def _mel_bands(bins: int, rate: int, channels: int, low: float, high: float) -> Array:
     """Return triangles that are evenly spaced in mels. They leave out the bin nearest `low`, as HTK does."""
     spacing, numbers = rate / 2 / (bins - 1), np.arange(bins)
     first, last = int(1.5 + low / spacing), int(high / spacing)
-    require(last < bins, f"the upper frequency limit, {high} Hz, is above half the sample rate")
+    require(last < bins, f"the upper frequency limit, {high:g} Hz, is above half the sample rate")
     corners = np.linspace(np.log1p(low / 700), np.log1p(high / 700), channels + 2)
     mels = np.log1p(numbers * spacing / 700)
     triangles = 1 - np.abs(mels - corners[1:-1, None]) / (corners[1] - corners[0])
@@ -69,12 +69,14 @@ def _read_mfcc(source: Source) -> Value:
     power, rate = source.input(0), source.integer(1)
     require_rank(power.type, 3)
     require_dtype(power.type, ("float32",))
-    low, high = (integer_option(source, f"{end}_frequency_limit") for end in ("lower", "upper"))
+    # LiteRT's own kernel cuts the limits to whole hertz, and TensorFlow's does not.
+    limit = number_option if source.operator.name.startswith("Flex") else integer_option
+    low, high = (limit(source, f"{end}_frequency_limit") for end in ("lower", "upper"))
     channels, count = (
         integer_option(source, f"{of}_count") for of in ("filterbank_channel", "dct_coefficient")
     )
     bins = power.shape[2]
-    require(rate > 0 and 0 <= low < high and bins > 1, "it needs a sample rate, a band and two bins")
+    require(rate > 0 and 0 <= low < high < 2**31 and bins > 1, "it needs a sample rate, a band and two bins")
     require(0 < count <= channels, f"{channels} channels cannot give {count} coefficients")
     require(channels * max(bins, count) <= _MOST_MEL_WEIGHTS, f"{channels:,} channels are far too many")
     dense = ops.FullyConnected(keep_dims=True)
@@ -91,4 +93,6 @@ ROWS = (
     Row("IMAG", read=lambda source: source.complex_input(0).imaginary),
     Row("AudioSpectrogram", read=_read_spectrogram),
     Row("Mfcc", read=_read_mfcc),
+    Row("FlexAudioSpectrogram", read=_read_spectrogram),
+    Row("FlexMfcc", read=_read_mfcc),
 )
