@@ -243,7 +243,10 @@ class CompileOptions(IntegerOptions, PlanOptions, StateOptions):
         if not 0 <= self.tolerance < math.inf:
             raise UserError(f"--tolerance is {self.tolerance}. Give a finite number that is not negative.")
         if self.camera is not None and self.hop is not None:
-            raise UserError("A camera gives whole frames, which --hop cannot slide. Give one of the two.")
+            raise UserError(
+                "--camera takes a whole frame in each run, and --hop only a part of the input. "
+                "Give one of the two."
+            )
         if self.calibrate is None and (self.max_error is not None or self.float_io):
             raise UserError(
                 "--max-error and --float-io say how to quantise. Give --calibrate, or leave them out."

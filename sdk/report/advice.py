@@ -20,14 +20,17 @@ Advice: TypeAlias = tuple[float, str]
 
 _MOST, _LEAST_WORTH = 5, 0.05
 _TO_FIT = 2.0
+_WASTEFUL_FRAME = 2  # A camera's frame with this many times the model's pixels is worth shrinking.
 
 
 def suggest(compiled: Compiled, report: Report, short_of: str | None) -> list[str]:
     """Suggest changes from the figures of `report`, the best first. `short_of` is that of TooLarge."""
     floats = _float_layers(compiled) if can_be_quantised(compiled.model) else []
     edges = _float_edges(compiled)
-    covered = {index for node in (*floats, *edges) for index in node.origin}
+    cameras = list(filter(None, [ops.camera.camera_node(compiled.model.graph)]))
+    covered = {index for node in (*floats, *edges, *cameras) for index in node.origin}
     found = [
+        *(advice for node in cameras for advice in _smaller_frame(node, report, short_of == "ram")),
         *_quantise(compiled, floats, report, short_of in ("ram", "flash")),
         *_integer_edges(edges, compiled, short_of == "ram"),
         *_onto_the_npu(compiled, report, covered, bool(floats)),
@@ -84,6 +87,18 @@ def _integer_edges(edges: Sequence[Node], compiled: Compiled, too_large: bool) -
             share * (_TO_FIT if too_large else 0.5),
             f"{remedy}. The inputs and outputs would take {saved:,} bytes less, and the CPU would not have "
             "to convert them.",
+        )
+
+
+def _smaller_frame(camera: Node, report: Report, too_large: bool) -> Iterator[Advice]:
+    (_, height, width, _), (_, rows, columns, _) = camera.inputs[0].shape, camera.output.shape
+    if height * width >= _WASTEFUL_FRAME * rows * columns:
+        costs = costliest_layers(report)
+        share = sum(cost for each, cost in costs.layers if each.index in camera.origin) / costs.total
+        yield (
+            _TO_FIT if too_large else share,
+            f"Have the camera scale or crop its frames, from {width}x{height} towards the model's "
+            f"{columns}x{rows}. Each has {camera.inputs[0].type.nbytes:,} bytes, which the CPU must resize.",
         )
 
 

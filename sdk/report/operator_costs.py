@@ -20,6 +20,12 @@ class OperatorCost:
     macs: int = 0
     constant_bytes: int = 0
     output_bytes: int = 0
+    fourier_steps: int = 0  # A fast transform has no `macs`, and takes about as long as this many.
+
+    @property
+    def work(self) -> int:
+        """Return a rough measure of its time, for dividing a step among operators."""
+        return self.macs + self.fourier_steps + self.output_bytes
 
 
 def operator_costs(model: Model) -> dict[int, OperatorCost]:
@@ -29,6 +35,8 @@ def operator_costs(model: Model) -> dict[int, OperatorCost]:
     for node in model.graph.nodes:
         cost, constants = costs[model.main_operator(node)], set(_constants(node)) - counted
         cost.macs += multiply_accumulates(node)
+        if isinstance(node.op, ops.signal.Stft):
+            cost.fourier_steps += 2 * node.output.type.size * node.op.length.bit_length()
         cost.constant_bytes += sum(value.type.nbytes for value in constants)
         counted |= constants
     for layer in model.layers:

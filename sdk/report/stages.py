@@ -207,7 +207,7 @@ def _shares(step: Step, costs: Mapping[int, OperatorCost], fused: Mapping[int, i
     operators = step.operators or step.state_of
     sizes = [known[index] for index in operators]
     if not any(sizes):
-        sizes = [costs[index].macs + costs[index].output_bytes + 1 for index in operators]
+        sizes = [costs[index].work + 1 for index in operators]
     total = sum(sizes)
     return [round(size / total, 6) for size in sizes]
 
@@ -240,7 +240,9 @@ def _operators(
                 operator.name,
                 device,
                 compiled.reasons.get(operator.index, usual) if device == "cpu" else None,
-                **vars(costs[operator.index]),
+                macs=costs[operator.index].macs,
+                constant_bytes=costs[operator.index].constant_bytes,
+                output_bytes=costs[operator.index].output_bytes,
                 kernel=_kernel_words(step) if step else None,
                 why_not_faster=step.why_not_faster if step else None,
                 error_lsbs=compiled.inexact_operators.errors.get(operator.index, 0),

@@ -93,6 +93,7 @@ def test_the_frame_is_not_copied():
     report = sdk.inspect(model_path("tflm_person_detect"), "mps2-an386", camera="rgb565:320x240")
     assert report.inputs[0].shape == [1, 240, 320, 2]
     assert report.arena_bytes < 320 * 240 * 2 + 2048
+    assert "Have the camera scale or crop its frames, from 320x240" in report.suggestions[0]
 
 
 @pytest.mark.parametrize(

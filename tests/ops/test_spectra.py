@@ -142,6 +142,12 @@ def test_a_log_mel_front_end_is_quantised_to_a_file_that_the_interpreter_runs(tm
     assert_same(tflm(result.read_bytes(), [[data[0]]]), run(graph, [[data[0]]]), 0.03)
 
 
+def test_the_transform_is_charged_most_of_the_step_that_it_shares(tmp_path):
+    (path := tmp_path / "stft.tflite").write_bytes(stft(1, 2, 256, 128, 256, "COMPLEX_ABS"))
+    operators = sdk.inspect(path, "mps2-an386").operators
+    assert max(operators, key=lambda each: each.cycles_estimated or 0).op == "RFFT2D"
+
+
 def test_a_complex_output_is_refused_with_advice():
     sub = Sub()
     z = sub.op("RFFT2D", [sub.input([1, 8]), sub.constant([1, 8], "int32")], sub.tensor([1, 5], "complex64"))
@@ -202,9 +208,7 @@ def test_flex_audio_operators_are_the_custom_ones():
 
     custom, flex = features("", flexbuffers.Dumps), features("Flex", as_node_def)
     samples = random_samples(custom, 1)
-    assert_same(
-        run(import_bytes(flex).graph, samples), litert(custom, samples), 1e-5
-    )
+    assert_same(run(import_bytes(flex).graph, samples), litert(custom, samples), 1e-5)
     with pytest.raises(UserError, match="not a NodeDef"):
         import_bytes(features("Flex", flexbuffers.Dumps))
 

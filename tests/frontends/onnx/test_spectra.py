@@ -37,6 +37,14 @@ def test_mel_weights(seed):
     assert_matches_runtime(nodes, {"x": random(2, length // 2 + 1)}, constants, tolerance=1e-4)
 
 
+def test_a_long_window_is_computed_at_compile_time():
+    nodes = [node("HannWindow", "length", "w"), node("STFT", "x,step,w")]
+    model = assert_matches_runtime(
+        nodes, {"x": random(1, 600, 1)}, {"length": 400, "step": 99}, tolerance=1e-3
+    )
+    assert {each.op.name for each in model.graph.nodes} == {"reshape", "stft"}
+
+
 def test_a_power_spectrum_with_the_frames_last_is_one_transform():
     nodes = [
         node("HannWindow", "length", "w"),

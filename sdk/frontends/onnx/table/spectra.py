@@ -38,6 +38,9 @@ def _length(node: OnnxNode, position: int, default: int) -> int:
 )
 def _stft(node: OnnxNode) -> Value:
     x, window = node.input(0), node.optional(2)
+    # A window that the file computes, as with HannWindow, would take far longer than the transform.
+    if window and (weights := node.known(2)) is not None:
+        window = constant(weights)
     require(x.type.rank >= 2 and x.shape[2:] in ((), (1,)), "the signal must be real")
     length = _length(node, 3, window.type.size if window else x.shape[1])
     window = window or constant(np.ones(length), "float32")
