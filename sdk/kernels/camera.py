@@ -69,6 +69,9 @@ class CameraLayer:
             left, right = left - left % 2, right + right % 2
         self._left, self._row_bytes, self.columns = left, width * self.depth, right - left
         self.narrowed_bytes = self.op.size[1] * self.channels
+        # If a row is only cropped, the result's pixels are those from this one on, among the `columns`.
+        is_cropped = self.across == 1 and (np.diff(self._columns.starts) == 1).all()
+        self.first_kept = int(self._columns.starts[0]) - left if is_cropped else None
 
     def emit(
         self,
@@ -84,15 +87,15 @@ class CameraLayer:
     ) -> None:
         """Emit the step from two lists of statements, which may use `buffers` and `constants`.
 
-        `narrow` filters the row at `from` into `narrowed`, with `first_columns`, and with `column_weights`
-        padded to `taps` each. `blend` fills the row at `result` from `ring` and `levels`, with one of
-        `weights` for each row of the ring.
+        `narrow` filters the row at `from` into `narrowed`. Unless there is a `first_kept`, it has
+        `first_columns`, and `column_weights` padded to `taps` each. `blend` fills the row at `result` from
+        `ring` and `levels`. If the ring has several rows, it has one of `weights` for each.
         """
         (frame, levels), result, rows = self._node.inputs, self._node.output, self._rows
         height, width = self.op.size
         lasts = rows.starts + self.down - 1
         result_row = [
-            f"const int32_t *weights = row_weights + y * {self.down};",
+            *[f"const int32_t *weights = row_weights + y * {self.down};"] * (self.down > 1),
             f"{c_type(result.dtype)} *result = output + y * {width * self.op.channels};",
             *blend,
             "y++;",
@@ -107,13 +110,12 @@ class CameraLayer:
         ]
         body = "int32_t y = 0; /* This row of the result is the next to be blended. */\n"
         body += c_block(f"for (int32_t row = {rows.starts[0]}; row <= {lasts[-1]}; row++)", frame_row)
-        tables = {
-            **(constants or {}),
-            "last_rows": np.append(lasts, -1).astype(np.int16),
-            "row_weights": np.stack(list(map(np.roll, rows.weights, rows.starts))),
-            "first_columns": (self._columns.starts - self._left).astype(np.uint16),
-            "column_weights": np.pad(self._columns.weights, ((0, 0), (0, taps - self.across))),
-        }
+        tables = {**(constants or {}), "last_rows": np.append(lasts, -1).astype(np.int16)}
+        if self.down > 1:
+            tables["row_weights"] = np.stack(list(map(np.roll, rows.weights, rows.starts)))
+        if self.first_kept is None:
+            tables["first_columns"] = (self._columns.starts - self._left).astype(np.uint16)
+            tables["column_weights"] = np.pad(self._columns.weights, ((0, 0), (0, taps - self.across)))
         # A row of the result may lie over any rows of the frame that have been narrowed by then.
         written = np.arange(1, height + 1) * (result.type.nbytes // height)
         ahead = written - (lasts + 1) * self._row_bytes

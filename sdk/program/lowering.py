@@ -218,7 +218,8 @@ class Lowering:
             may_move = buffer.pool == "scratch" and buffer not in walk.bound_to_scratch
             is_free = buffer.parent is None and (buffer.pool == parent.pool == "scratch" or may_move)
             fits = offset % buffer.align == 0 and buffer.size == value.type.nbytes
-            if is_free and fits and buffer is not parent.locate()[0] and not walk.is_read_later(buffer):
+            is_last = buffer is not parent.locate()[0] and not walk.is_read_later(buffer)
+            if is_free and fits and is_last and not walk.copy_saves_ram(buffer, parent, offset):
                 buffer.parent, buffer.offset, buffer.pool = parent, offset, parent.pool
                 parent.align = max(parent.align, buffer.align)
                 return buffer

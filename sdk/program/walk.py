@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from sdk.ir import TensorType, Value
 from sdk.program import Block, Branch, Buffer, Device, Kernel, Step, WhileLoop
 
+_WORTH_A_COPY = 4096  # A copy must save this many bytes of RAM.
+
 
 @dataclass
 class WalkState:
@@ -48,6 +50,17 @@ class WalkState:
     def is_spent(self, buffer: Buffer) -> bool:
         """Return whether neither the current node nor a later one reads the buffer."""
         return self.busy_until.get(buffer, 0) < self.position
+
+    def copy_saves_ram(self, buffer: Buffer, parent: Buffer, offset: int) -> bool:
+        """Return whether a buffer is better copied to `offset` in `parent` than computed there.
+
+        A step may write it over the start of an input that is larger than the parent, such as a camera's
+        frame. Without a copy, that input would have to lie `offset` higher.
+        """
+        step = self.block[-1] if self.block else None
+        pairs = step.overlaps if isinstance(step, Step) else ()
+        size = max((input_.size for output, input_ in pairs if output is buffer), default=0)
+        return size > parent.size and offset + size - max(size, parent.size + buffer.size) >= _WORTH_A_COPY
 
     @contextmanager
     def nested_block(self) -> Iterator[Block]:

@@ -94,7 +94,7 @@ def _smaller_frame(camera: Node, report: Report, too_large: bool) -> Iterator[Ad
     (_, height, width, _), (_, rows, columns, _) = camera.inputs[0].shape, camera.output.shape
     if height * width >= _WASTEFUL_FRAME * rows * columns:
         costs = costliest_layers(report)
-        share = sum(cost for each, cost in costs.layers if each.index in camera.origin) / costs.total
+        share = sum(cost / costs.total for each, cost in costs.layers if each.index in camera.origin)
         yield (
             _TO_FIT if too_large else share,
             f"Have the camera scale or crop its frames, from {width}x{height} towards the model's "

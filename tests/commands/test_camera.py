@@ -29,10 +29,15 @@ def picture(tmp_path, width, height):
 )
 def test_the_kernels_have_the_reference_s_bits_for_any_sizes(board, tmp_path):
     rng, graphs = np.random.default_rng(len(board)), []
-    for number, format_ in enumerate([*PIXEL_BYTES] * 4):
+    for number, format_ in enumerate([*PIXEL_BYTES] * 7):
         height, width, *size = (int(each) for each in rng.integers(1, (70, 35, 20, 20)))
         frame = parameter(f"frame_{number}", (1, height, 2 * width, PIXEL_BYTES[format_]), "uint8")
-        levels = constant(rng.permutation(256) - 128, str(rng.choice(["int8", "int16", "float32"])))
+        if number >= 24:  # The frame is only cropped, or scaled along one axis.
+            width = width + 8
+            size = height if number % 4 else size[0], 2 * width - 2 * int(rng.integers(3))
+            frame = parameter(frame.name, (1, height, 2 * width, PIXEL_BYTES[format_]), "uint8")
+        table = rng.permutation(256) if number % 5 else np.arange(256)
+        levels = constant(table - 128, str(rng.choice(["int8", "int8", "int16", "float32"])))
         op = ops.CameraFrame(
             format_, tuple(size), (1, 3)[number // 6 % 2], *map(bool, rng.integers(2, size=2))
         )
@@ -94,6 +99,15 @@ def test_the_frame_is_not_copied():
     assert report.inputs[0].shape == [1, 240, 320, 2]
     assert report.arena_bytes < 320 * 240 * 2 + 2048
     assert "Have the camera scale or crop its frames, from 320x240" in report.suggestions[0]
+
+
+def test_the_frame_shares_its_bytes_with_the_npu(tmp_path):
+    x, rng = parameter("image", (1, 48, 48, 3), "int8", Quant.of(1 / 255, -128)), np.random.default_rng(0)
+    weights = constant(rng.integers(-127, 128, (8, 3, 3, 3)), "int8", Quant.of(1 / 256, 0))
+    model = Graph([x], [ops.Conv2D(quant=Quant.of(0.02, 0))(x, weights)])
+    report = deploy_verified(model, tmp_path, "corstone300", camera="rgb565:160x120")
+    assert [step.device for step in report.steps].count("npu") == 1
+    assert report.arena_bytes < 160 * 120 * 2 + 4096
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,22 @@
 """A camera's frame as a model's input. Rows are decoded into planes, and those filtered by dot products."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
-from sdk.api import Buffer, Lowering, Node, ops
-from sdk.api.kernels import OTHER_OPERATOR, CameraLayer, KernelFamily, Routine, c_block, ceil_div
+import numpy as np
+
+from sdk.api import Buffer, Lowering, Node, Value, ops
+from sdk.api.kernels import OTHER_OPERATOR, CameraLayer, KernelFamily, Routine, c_block, c_type, ceil_div
 
 from ...assembly import Assembly
 from ...target import HELIUM
 from ..common.descriptions import stem, summary
-from ..common.instructions import VECTOR
+from ..common.instructions import VECTOR, over_lanes
 
 _WORDS = 4
 _MOST_TAPS = 128
 _PLANES = "r1", "r2", "r3"
+_Call: TypeAlias = tuple[Routine, *tuple[str, ...]]  # The routine is followed by its arguments.
 
 
 class CameraKernels(KernelFamily):
@@ -33,27 +37,30 @@ class CameraKernels(KernelFamily):
         groups, stride = ceil_div(layer.across, _WORDS), ceil_div(layer.narrowed_bytes, VECTOR) * VECTOR
         plane = (ceil_div(layer.columns, _WORDS) + 1) * _WORDS  # Taps of no weight may lie past the end.
         is_colour = layer.op.format.startswith("rgb") or layer.channels == 3
-        decode, narrow, blend = (
-            _decode(layer, plane, is_colour),
-            _narrow(layer, plane, groups),
-            _blend(layer, stride),
-        )
-        greys = [_to_grey(layer, plane)] if is_colour and layer.channels == 1 else []
+        narrow: list[_Call] = [(_decode(layer, plane, is_colour), "from", "line")]
+        if is_colour and layer.channels == 1:
+            narrow.append((_to_grey(layer, plane), "line"))
+        if layer.first_kept is None:
+            narrow.append(
+                (_narrow(layer, plane, groups), "line", "first_columns", "column_weights", "narrowed")
+            )
+        else:
+            narrow.append((_interleave(layer, plane), f"line + {layer.first_kept}", "narrowed"))
+        blend: list[_Call] = [(_blend(layer, stride), "ring", "weights", "line")] if layer.down > 1 else []
+        row, stores = "line" if blend else "ring", []
+        if node.output.type.itemsize == 1 and layer.channels == layer.op.channels:
+            blend.append((_look_up(layer, node.inputs[1]), row, "levels", "result"))
+        else:
+            loop = f"for (int32_t x = 0; x < {layer.narrowed_bytes}; x++)"
+            stores = [c_block(loop, [layer.store(f"{row}[x]")])]
         layer.emit(
             lowering,
-            [
-                decode.call("from", "line"),
-                *(each.call("line") for each in greys),
-                narrow.call("line", "first_columns", "column_weights", "narrowed"),
-            ],
-            [
-                blend.call("ring", "weights", "line"),
-                c_block(f"for (int32_t x = 0; x < {layer.narrowed_bytes}; x++)", [layer.store("line[x]")]),
-            ],
+            [routine.call(*arguments) for routine, *arguments in narrow],
+            [*(routine.call(*arguments) for routine, *arguments in blend), *stores],
             {"line": Buffer(max(plane * (3 if is_colour else 1), stride), "uint8")},
             taps=groups * _WORDS,
             ring_stride=stride,
-            support=[part for each in (decode, *greys, narrow, blend) for part in each.support],
+            support=[part for routine, *_ in (*narrow, *blend) for part in routine.support],
         )
 
 
@@ -100,9 +107,14 @@ def _of_luma(asm: Assembly, layer: CameraLayer) -> Callable[[], None]:
     return vector
 
 
-def _of_triples(asm: Assembly) -> Callable[[], None]:
+def _every_third_byte(asm: Assembly) -> None:
+    """Put the offsets of one colour's bytes in q3."""
     asm("mov r12, #0", "vidup.u8 q3, r12, #1", "mov r12, #3", "vmul.i8 q3, q3, r12")
     asm.lane_offsets["q3"] = range(0, 3 * VECTOR, 3)
+
+
+def _of_triples(asm: Assembly) -> Callable[[], None]:
+    _every_third_byte(asm)
 
     def vector() -> None:
         for number, register in enumerate(_PLANES):
@@ -189,6 +201,40 @@ def _narrow(layer: CameraLayer, plane: int, groups: int) -> Routine:
     roles = {"r4-r6": "each plane's pixels", "r8, r10, r12": "their sums", "q0": "four weights"}
     comment = summary(f"Filters {layer.columns} pixels into {width}.", roles)
     return asm.routine(stem("narrow_row", "uint8", f"{width}x{layer.channels}"), parameters, comment)
+
+
+def _interleave(layer: CameraLayer, plane: int) -> Routine:
+    asm, width, planes = Assembly(), layer.op.size[1], ("r0", "r2", "r3")[: layer.channels]
+    for number, register in enumerate(planes[1:], 1):
+        asm.add(register, number * plane, "r0")
+    if layer.channels == 3:
+        _every_third_byte(asm)
+    with over_lanes(asm, 8, width):
+        for number, register in enumerate(planes[:: -1 if layer.op.reverses else 1]):
+            asm(f"vldrb.8 q{number}, [{register}], #16")
+            if layer.channels == 3:
+                asm(f"vstrb.8 q{number}, [r1, q3]", f"add r1, #{3 * VECTOR - 2 if number == 2 else 1}")
+            else:
+                asm("vstrb.8 q0, [r1], #16")
+    comment = summary(f"Copies {width} pixels that need no filter.", {", ".join(planes): "the planes"})
+    parameters = ["const uint8_t *line", "uint8_t *narrowed"]
+    return asm.routine(stem("crop_row", "uint8", f"{width}x{layer.channels}"), parameters, comment)
+
+
+def _look_up(layer: CameraLayer, levels: Value) -> Routine:
+    """Most inputs are quantised so that the table only adds its first entry."""
+    asm, kind = Assembly(), c_type(levels.dtype)
+    only_adds = levels.is_constant and (np.diff(levels.array.astype(int)) == 1).all()
+    if only_adds:
+        asm("ldrb r1, [r1]")
+    with over_lanes(asm, 8, layer.narrowed_bytes):
+        asm("vldrb.8 q0, [r0], #16", "vadd.i8 q1, q0, r1" if only_adds else "vldrb.8 q1, [r1, q0]")
+        asm("vstrb.8 q1, [r2], #16")
+    comment = summary(
+        f"Quantises {layer.narrowed_bytes} levels.", {"q0, q1": "the levels, and their entries"}
+    )
+    parameters = ["const uint8_t *line", f"const {kind} *levels", f"{kind} *result"]
+    return asm.routine(stem("quantise_row", levels.dtype, str(layer.narrowed_bytes)), parameters, comment)
 
 
 def _blend(layer: CameraLayer, stride: int) -> Routine:
