@@ -109,8 +109,8 @@ class LayerCheck:
             self._next += 1
         state = {param: run.values.get(param, array) for param, array in self._state.items()}
         arguments = [*sample, *state.values()]
-        # Shaking a loop is slow, and more runs only widen its bound, so one is tried first.
-        for shakes in (1, SHAKEN_RUNS):
+        # Shaking a loop is slow, and more runs only widen its bound, so fewer are tried first.
+        for shakes in (0, 1, SHAKEN_RUNS):
             walk = self._walk(number, arguments, run, adopts=False, shakes=shakes)
             wrong_result = None if self._proven else self._wrong_result(number, walk, run)
             if not (walk.differing or wrong_result):

@@ -74,11 +74,9 @@ class Reference:
     def expectation(self, expected: Samples | None = None, most: int = _MOST_SHAKEN) -> "Expectation":
         """Measure the tolerances on up to `most` samples. `expected` saves computing the outputs again."""
         expected = self.outputs() if expected is None else expected
-        affordable = min(
-            _SHAKING_OPERATIONS // max(count_operations(self.graph), 1),
-            int(_SHAKING_SECONDS / estimated_seconds(self.graph)),
-        )
-        count = min(max(affordable, 2), most)
+        in_time = int(_SHAKING_SECONDS / estimated_seconds(self.graph))
+        affordable = min(_SHAKING_OPERATIONS // max(count_operations(self.graph), 1), in_time)
+        count = min(max(affordable, 2 if in_time else 1), most)
         return Expectation(self, expected, [] if self.is_exact else self._measured(expected[:count]))
 
     def _measured(self, expected: Samples) -> Samples:

@@ -26,6 +26,7 @@ SHAKEN_RUNS = 4
 SHAKEN_MARGIN = 8  # A device may be this many times as far from the reference as the furthest shaken run.
 FALLBACK_TOLERANCE = 1e-4  # For an operator with no rule here, as a share of its largest result.
 
+_PLAINLY_NEAR = 2.0**-17  # One shaken tanh is allowed as much.
 _HALF_UNIT, _HALF_UNDERFLOW = 2.0**-11, 2.0**-24
 _HALF_RUN = 17  # A kernel may sum this many products in half precision before it widens the sum.
 _WORST = 16  # A bound allows this many times the error that a long sum or a function typically has.
@@ -195,11 +196,13 @@ class FloatRounding:
         if isinstance(op, ops.TransposeConv2D):
             count = math.prod(gains.shape[1:])
         # What the activation cut off is needed, since rounding may bring it back.
-        plain = Node(replace(op, activation="none", saturate=False, dtype="float64"), node.inputs)
         is_cut = op.activation != "none" or (
             op.saturate and largest_magnitude(value) == np.finfo(value.dtype).max
         )
-        total = evaluate_node(plain, [each.value for each in inputs])[0] if is_cut else value
+        total = value
+        if is_cut:
+            plain = Node(replace(op, activation="none", saturate=False, dtype="float64"), node.inputs)
+            (total,) = evaluate_node(plain, [each.value for each in inputs])
         error = self._sum_error(count, products + sum(b.magnitude.reshape(-1) for b in bias), total)
         if self.half or node.inputs[0].dtype == "float16":
             error += _HALF_UNIT * max(min(count, _HALF_RUN) * self.slack / _WORST / 2, 1) * products
@@ -256,15 +259,24 @@ class FloatRounding:
         """Measure the bound, since one that is carried through layer after layer soon allows anything."""
         values = evaluate_node(node, [x.value for x in inputs])
         runs: list[list[Array]] = []
+        bounds = list(map(_plainly_near, values))
         for shaker in shakers(self.half)[: self.shakes]:
+            # Runs are slow, so a bound that holds the device's results already is enough.
+            shown = [(x, self.shown[v]) for x, v in zip(bounds, node.outputs, strict=True) if v in self.shown]
+            if shown and all(bound.errors(array) is None for bound, array in shown):
+                break
             with suppress(TypeRuleError):
                 runs.append(shaker.results(node, inputs))
-            # More runs only widen the bound, so one that holds the device's results already is enough.
-            if shown := [value for value in node.outputs if value in self.shown]:
-                bounds = dict(zip(node.outputs, map(_measured, values, *runs), strict=True))
-                if all(bounds[value].errors(self.shown[value]) is None for value in shown):
-                    return list(bounds.values())
-        return list(map(_measured, values, *runs))
+            bounds = list(map(_measured, values, *runs))
+        return bounds
+
+
+def _plainly_near(value: Array) -> Interval:
+    """Return a bound so narrow that what lies inside needs no measuring. A few huge masks do not widen it."""
+    if value.dtype.kind != "f" or not value.size:
+        return Interval.exactly(value)
+    sizes = np.nan_to_num(np.abs(value), posinf=0)
+    return Interval.exactly(value).widened(_PLAINLY_NEAR * (sizes + np.median(sizes)), TINY)
 
 
 def _measured(value: Array, *shaken: Array) -> Interval:
