@@ -33,7 +33,7 @@ static int32_t pop_box(int32_t *heap, int32_t size, const float *scores)
 
 
 def lower_suppression(node: Node, lowering: Lowering) -> None:
-    op, (boxes, scores) = node.op, node.inputs
+    op, (boxes, scores, overlap, least) = node.op, node.inputs
     assert isinstance(op, ops.NonMaxSuppression)
     per_box = TensorType(scores.shape, "int32")
     scratch = {"heap": per_box, "compared": per_box, "kept": TensorType((op.count, 4), "float32")}
@@ -43,7 +43,7 @@ def lower_suppression(node: Node, lowering: Lowering) -> None:
     lowering.emit(
         op.name,
         template.render(op=op, boxes=scores.type.size, literal=c_literal).strip(),
-        {"boxes": boxes, "scores": scores},
+        {"boxes": boxes, "scores": scores, "most_overlap": overlap, "least": least},
         {
             **dict(zip(("indices", "confidences", "total"), node.outputs, strict=True)),
             **{name: Buffer.holding(type_) for name, type_ in scratch.items()},

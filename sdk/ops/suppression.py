@@ -16,25 +16,25 @@ class NonMaxSuppression(Op):
     """Pick at most `count` of the `boxes`, best first, and drop those that overlap one that is picked.
 
     `boxes` is [boxes, 4], as two opposite corners, and `scores` is [boxes]. A box needs a score above
-    `score_threshold`, and overlaps below `overlap_threshold`. With a `sigma`, each overlap also lowers its
-    score by a Gaussian. The results are the indices and the scores, with zeros after them, and their number.
+    `least`, and overlaps below `overlap`. With a `sigma`, each overlap also lowers its score by a Gaussian.
+    The results are the indices and the scores, with zeros after them, and their number.
     """
 
     is_discrete: ClassVar[bool] = True
 
     count: int
-    overlap_threshold: float
-    score_threshold: float
     sigma: float = 0
 
-    def infer(self, boxes: TensorType, scores: TensorType) -> tuple[TensorType, ...]:
-        for type_ in (boxes, scores):
+    def infer(
+        self, boxes: TensorType, scores: TensorType, overlap: TensorType, least: TensorType
+    ) -> tuple[TensorType, ...]:
+        for type_ in (boxes, scores, overlap, least):
             require_dtype(type_, ("float32",))
         require_rank(scores, 1, "the scores")
         require_shape(boxes, (scores.size, 4), "the boxes")
         require(self.count > 0 and scores.size, "it needs a box, and room for one")
         require(self.sigma >= 0, "sigma must not be negative")
-        require(not math.isnan(self.overlap_threshold + abs(self.score_threshold)), "a threshold is NaN")
+        require(overlap.size == least.size == 1, "each threshold must be one number")
         return (
             TensorType((self.count,), "int32"),
             TensorType((self.count,), "float32"),
@@ -46,9 +46,11 @@ class NonMaxSuppression(Op):
         """Return the factor of the squared overlap in the Gaussian's exponent."""
         return np.float32(-0.5 / self.sigma if self.sigma else 0)
 
-    def compute(self, node: Node, boxes: Array, scores: Array) -> tuple[Array, ...]:
+    def compute(
+        self, node: Node, boxes: Array, scores: Array, overlap: Array, least: Array
+    ) -> tuple[Array, ...]:
         corners = np.sort(boxes.reshape(-1, 2, 2), 1).reshape(-1, 4)
-        least, scores = np.float32(self.score_threshold), scores.copy()
+        overlap, least, scores = overlap.flat[0], least.flat[0], scores.copy()
         waiting, compared = _Heap(scores), np.zeros(len(scores), int)
         for box in np.flatnonzero(scores > least).tolist():
             waiting.push(box)
@@ -57,7 +59,7 @@ class NonMaxSuppression(Op):
             box = waiting.pop()
             before, shared = scores[box], overlaps(corners[box], corners[picked[compared[box] :]])
             compared[box] = len(picked)
-            if (shared >= np.float32(self.overlap_threshold)).any():
+            if (shared >= overlap).any():
                 continue
             for exponent in (self.decay * shared * shared)[::-1].tolist() if self.sigma else ():
                 scores[box] *= np.float32(math.exp(exponent)) if scores[box] > least else 1

@@ -26,7 +26,17 @@ def suppression(boxes, count, overlap, least, sigma=None):
     )
 
 
+def with_thresholds_as_inputs(case):
+    case.inputs[3:5] = [tensor((), "float32")] * 2
+    rng = np.random.default_rng(0)
+    for sample in case.samples:
+        sample.extend(np.array(rng.uniform(0.1, 0.7), np.float32) for _ in range(2))
+    return case
+
+
 CASES = {
+    "thresholds at run time": with_thresholds_as_inputs(suppression(30, 20, 0, 0)),
+    "soft, thresholds at run time": with_thresholds_as_inputs(suppression(31, 20, 0, 0, 0.3)),
     "hard": suppression(60, 12, 0.4, 0.2),
     "more places than boxes": suppression(5, 9, 0.5, -np.inf),
     "one box": suppression(1, 1, 0.5, 0),

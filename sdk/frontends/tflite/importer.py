@@ -17,7 +17,7 @@ from sdk.frontends.problems import check_arithmetic, with_advice
 from sdk.frontends.tflite.file import IDENTIFIER, ModelFile
 from sdk.frontends.tflite.flatbuffer import MalformedError
 from sdk.frontends.tflite.frame import ImportContext, SubgraphRun, describe
-from sdk.frontends.tflite.notes import dynamic_range_notes, numbering_notes
+from sdk.frontends.tflite.notes import dynamic_range_notes, numbering_notes, suppression_notes
 from sdk.frontends.tflite.reader import parse
 from sdk.frontends.tflite.rows import Row
 from sdk.frontends.tflite.signatures import signature_of
@@ -92,6 +92,7 @@ def _import(data: bytes, settings: ImportSettings, rows: Sequence[Row]) -> Model
         notes=[
             *dynamic_range_notes([file.subgraphs[index] for index in reachable(file)]),
             *numbering_notes(graph),
+            *suppression_notes(graph),
         ],
         reshaped=lambda shapes: _graph(file, table, given.with_shapes(dict(enumerate(shapes))))[0],
     )

@@ -1,5 +1,6 @@
 """What the user should be told about a file that imports well."""
 
+from sdk import ops
 from sdk.frontends.tflite.file import ABSENT, Operator, Subgraph
 from sdk.ir import Graph
 from sdk.ir.ports import input_names, output_names
@@ -36,6 +37,17 @@ def numbering_notes(graph: Graph) -> list[str]:
         if name != number and name in names.numbered
     )
     return [f"The signature does not number in the file's order: {moved}."] if moved else []
+
+
+def suppression_notes(graph: Graph) -> list[str]:
+    """TensorFlow cuts the results to the boxes found, and its converter silently leaves that out."""
+    layers = (node for node in graph.nodes if isinstance(node.op, ops.NonMaxSuppression))
+    note = (
+        "Non-maximum suppression fills its spare places with box 0, as in LiteRT, and nothing here says "
+        "how many boxes it found. To tell them apart, return the scores too, which are 0 there, or the count "
+        "from tf.image.non_max_suppression_padded."
+    )
+    return [note] if any(not any(graph.users[each] for each in node.outputs[1:]) for node in layers) else []
 
 
 def _is_dynamic_range(operator: Operator, subgraph: Subgraph) -> bool:

@@ -4,12 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sdk import ops
+from sdk.frontends.advice import CHANGE_LAYER
+from sdk.frontends.constants import NotConstantError
 from sdk.frontends.tflite.rows import Operand, Option, Row, Written
 from sdk.frontends.tflite.source import Source
 from sdk.ir import Node, Value, constant, require
 from sdk.ops.elementwise import relabelled
 from sdk.ops.movement import reshaped
 from sdk.ops.rules import resolve_axis
+
+_KEEP_WHOLE = (
+    "The size of a slice cannot depend on the data. Return the whole tensor and the number of its valid "
+    "entries, as pad_to_max_output_size=True does for boxes, and convert the model again."
+)
 
 
 def _read_gather(source: Source) -> Value:
@@ -47,8 +54,18 @@ def _read_embedding_lookup(source: Source) -> Value:
     return rows * ops.Gather()(scales, indices)
 
 
+def slice_bounds(source: Source, position: int) -> tuple[int, ...]:
+    """Return the numbers of an input that decides the size of a slice."""
+    try:
+        return source.integers(position)
+    except NotConstantError as problem:
+        if problem.advice == CHANGE_LAYER:
+            problem.advice = _KEEP_WHOLE
+        raise
+
+
 def _read_slice(source: Source) -> Value:
-    x, sizes = source.input(0), source.integers(2)
+    x, sizes = source.input(0), slice_bounds(source, 2)
     if source.known(1) is None:
         require(-1 not in sizes, "a size of -1 needs a start that is known at compile time")
         return ops.DynamicSlice(sizes)(x, source.input(1))
@@ -74,8 +91,8 @@ def _read_top_k(source: Source) -> tuple[Value, ...]:
 def _read_suppression(source: Source) -> Sequence[Value]:
     """Version 5 has a sigma after the thresholds, and gives the scores too."""
     is_soft = source.row.name.endswith("5")
-    numbers = (float(source.constant(position).item()) for position in range(3, 5 + is_soft))
-    results = ops.NonMaxSuppression(source.integer(2), *numbers).apply(source.input(0), source.input(1))
+    op = ops.NonMaxSuppression(source.integer(2), float(source.constant(5).item()) if is_soft else 0)
+    results = op.apply(*map(source.input, (0, 1, 3, 4)))
     return results if is_soft else results[::2]
 
 

@@ -9,6 +9,7 @@ from sdk import ops
 from sdk.frontends.tflite.rows import ACTIVATION, QUANTISED, Operand, Option, Row, Written
 from sdk.frontends.tflite.source import Source
 from sdk.frontends.tflite.table.custom import integer_option
+from sdk.frontends.tflite.table.indexing import slice_bounds
 from sdk.frontends.tflite.table.zero_points import require_symmetric_int16
 from sdk.ir import Node, Quant, Value, constant, require
 from sdk.ops.elementwise import relabelled, scalar_like
@@ -54,13 +55,21 @@ def _custom_masks(source: Source) -> dict[str, int]:
 
 def _read_strided_slice(source: Source) -> Value:
     x, options = source.input(0), source.options if source.row.is_builtin else _custom_masks(source)
-    begins, ends, strides = (source.integers(position) for position in (1, 2, 3))
-    require(len(begins) == len(ends) == len(strides) <= 32, "begin, end and strides must be equally long")
+    strides = source.integers(3)
+    entries = range(len(strides))
+    is_even = source.input(1).type.size == source.input(2).type.size == len(strides) <= 32
+    require(is_even, "begin, end and strides must be equally long")
 
     def flagged(mask: str, at: int) -> bool:
         return bool(options[f"{mask}_mask"] >> at & 1)
 
-    entries = range(len(begins))
+    def has_bounds(at: int) -> bool:
+        is_whole = flagged("begin", at) and flagged("end", at)
+        return not (is_whole or any(flagged(mask, at) for mask in ("ellipsis", "new_axis", "shrink_axis")))
+
+    # As in `x[:, i]`, single indices may be known only at run time, since they do not change the shape.
+    is_indexed = source.known(1) is None and not any(map(has_bounds, entries))
+    begins, ends = ((0,) * len(strides) if is_indexed else slice_bounds(source, at) for at in (1, 2))
     named = sum(not flagged("ellipsis", at) and not flagged("new_axis", at) for at in entries)
     require(named <= x.type.rank, "there are more bounds than axes")
     require(sum(flagged("ellipsis", at) for at in entries) <= 1, "there is more than one ellipsis")
@@ -73,6 +82,11 @@ def _read_strided_slice(source: Source) -> Value:
             kept += range(axis, len(bounds))
         elif flagged("new_axis", at):
             kept.append(None)
+        elif flagged("shrink_axis", at) and is_indexed and not flagged("begin", at):
+            index = ops.StridedSlice.along(0, at, at + 1)(reshaped(source.input(1), (-1,)))
+            is_from_end = ops.Less()(index, scalar_like(0, index))
+            x = ops.Gather(axis)(x, ops.Select()(is_from_end, index + x.shape[axis], index))
+            bounds.append((None, None, 1))
         elif flagged("shrink_axis", at):
             first = 0 if flagged("begin", at) else begin
             require(-x.shape[axis] <= first < x.shape[axis], f"index {first} is outside axis {axis}")
