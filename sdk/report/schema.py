@@ -72,7 +72,7 @@ class StepReport:
     wait_cycles_estimated: int | None = None
     latency_us_estimated: float | None = None
     shares: list[float] = field(default_factory=list)  # These are the operators' fractions of its time.
-    is_conditional: bool = False  # It lies in a branch or a loop.
+    is_conditional: bool = False  # It lies in a branch, or in a loop of unknown length.
     state_of: list[int] = field(default_factory=list)  # It only copies the next state of these operators.
 
 

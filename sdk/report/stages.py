@@ -1,7 +1,7 @@
 """What each stage of the flow adds to the report."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from importlib import metadata
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ from sdk.compiler.latency import step_times
 from sdk.compiler.refusals import TooLarge
 from sdk.hardware.board import Board
 from sdk.hardware.core_timing import UNKNOWN_CORE
-from sdk.program import Step
+from sdk.program import Block, Step, WhileLoop
 from sdk.report.advice import suggest
 from sdk.report.memory_map import MemoryMap
 from sdk.report.operator_costs import (
@@ -163,8 +163,17 @@ def _pool_memories(compiled: Compiled) -> dict[str, str]:
     return {name: placement.fast_arena if name in fast else placement.arena for name in used}
 
 
+def _unconditional(block: Block) -> Iterator[Step]:
+    """Yield the steps that run as often on every input."""
+    for item in block:
+        if isinstance(item, Step):
+            yield item
+        elif isinstance(item, WhileLoop) and item.turns:
+            yield from _unconditional(item.body)
+
+
 def _steps(compiled: Compiled, costs: Mapping[int, OperatorCost]) -> list[StepReport]:
-    unconditional = {item for item in compiled.program.body if isinstance(item, Step)}
+    unconditional = set(_unconditional(compiled.program.body))
     fused = fused_operators(compiled.model)
     reports = [
         StepReport(
