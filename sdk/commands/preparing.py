@@ -8,7 +8,7 @@ from sdk.commands import stages
 from sdk.commands.framing import SHAPE_KEY, FrontEndModel
 from sdk.commands.options import EvaluateOptions, InspectOptions, QuantizeOptions
 from sdk.commands.recipe import as_argument, command_line, offering_ranges, shell_line, spelled
-from sdk.compiler.remedies import can_be_quantised
+from sdk.compiler.remedies import gains_from_integers
 from sdk.data import are_files
 from sdk.errors import UserError
 from sdk.frontends.channels_last import channel_axes
@@ -69,7 +69,7 @@ def _calibrated(
     plugins: Plugins,
 ) -> Model:
     if options.calibrate is None:
-        is_wasted = board.npu is not None and can_be_quantised(model)
+        is_wasted = board.npu is not None and gains_from_integers(model)
         return replace(model, quantize_commands=_commands(options)) if is_wasted else model
     # Most runs quantise nothing, and should not wait for this.
     from sdk.commands.quantize.checks import require_float

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from sdk import ops
+from sdk.compiler.operation_count import count_operations, node_operations
 from sdk.ir.model import Model
+from sdk.passes.quantize.long_layers import is_too_long
 
 
 def can_be_quantised(model: Model) -> bool:
@@ -16,6 +18,12 @@ def can_be_quantised(model: Model) -> bool:
         return 2 * sum(count for is_float, count in work if is_float) > sum(count for _, count in work)
     types = [value.type for node in model.graph.nodes for value in node.outputs]
     return any(each.is_float for each in types) and not any(each.quant for each in types)
+
+
+def gains_from_integers(model: Model) -> bool:
+    """Return whether quantising would reach most of the work, which it does not in a long recurrent layer."""
+    left = sum(map(node_operations, filter(is_too_long, model.graph.nodes)))
+    return can_be_quantised(model) and not (left and 2 * left > count_operations(model.graph))
 
 
 def quantize_advice(commands: Sequence[str]) -> str:
@@ -35,13 +43,13 @@ def less_ram(model: Model) -> list[str]:
         given = zip(names, shapes, strict=True)
         flags = " ".join(f"--input-shape {name}{','.join(map(str, shape))}" for name, shape in given if shape)
         changes.append(f"a smaller input ({flags})")
-    if can_be_quantised(model):
+    if gains_from_integers(model):
         changes.append("int8 in place of floats")
     return [*changes, "a model with smaller tensors"]
 
 
 def less_flash(model: Model) -> list[str]:
-    return [*["int8 in place of floats"] * can_be_quantised(model), "fewer weights"]
+    return [*["int8 in place of floats"] * gains_from_integers(model), "fewer weights"]
 
 
 def spare_flash_advice(memory: str) -> str:

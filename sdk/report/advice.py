@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from sdk import ops
 from sdk.compiler.compiled import Compiled, describe_operators
-from sdk.compiler.remedies import can_be_quantised
+from sdk.compiler.remedies import gains_from_integers
 from sdk.compiler.smaller_on_cpu import SMALLER_ON_CPU
 from sdk.ir import Node
 from sdk.passes.quickest_split import QUICKER_ON_CPU
@@ -25,7 +25,7 @@ _WASTEFUL_FRAME = 2  # A camera's frame with this many times the model's pixels 
 
 def suggest(compiled: Compiled, report: Report, short_of: str | None) -> list[str]:
     """Suggest changes from the figures of `report`, the best first. `short_of` is that of TooLarge."""
-    floats = _float_layers(compiled) if can_be_quantised(compiled.model) else []
+    floats = _float_layers(compiled) if gains_from_integers(compiled.model) else []
     edges = _float_edges(compiled)
     cameras = list(filter(None, [ops.camera.camera_node(compiled.model.graph)]))
     covered = {index for node in (*floats, *edges, *cameras) for index in node.origin}

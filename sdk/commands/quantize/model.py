@@ -22,6 +22,7 @@ from sdk.passes.quantize.distance import ErrorMeter
 from sdk.passes.quantize.integer.folding import with_graph
 from sdk.passes.quantize.integer.storage import real_range
 from sdk.passes.quantize.layers import layers_of
+from sdk.passes.quantize.long_layers import MOST_INTEGER_STEPS, is_too_long
 from sdk.passes.quantize.mixing import quickest_mix
 from sdk.passes.quantize.samples import SampleSplit
 from sdk.passes.quantize.search import IntegerTrial, TrialSearch
@@ -30,6 +31,10 @@ from sdk.registry.plugins import Plugins
 from sdk.report.stages import report_plan
 
 _LARGE_ERROR = 0.1
+_TOO_LONG = (
+    f"A recurrent layer or loop of more than {MOST_INTEGER_STEPS} steps stays a loop, in float. To have it "
+    "in integers, export it for fewer steps with its states as inputs and outputs, and give --state."
+)
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,8 @@ def quantize_model(
     if options.max_error is None and trial.worst_error > _LARGE_ERROR:
         notes.append(_about_a_large_error(trial))
     notes += _about_floats(model, trial)
+    if any(map(is_too_long, graph.nodes)):
+        notes.append(_TOO_LONG)
     errors = [None if distance.is_state else distance.error for distance in trial.distances]
     integer = replace(with_graph(model, trial.graph), notes=(), reshaped=None, quantization_errors=errors)
     return QuantizedModel(integer, trial, split, notes)

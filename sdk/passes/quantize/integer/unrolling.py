@@ -6,24 +6,25 @@ import numpy as np
 
 from sdk import ops
 from sdk.ir import Call, Graph, Node, Value, constant, rewrite
-from sdk.ir.limits import MOST_OPERATORS, check_unrolled_count
+from sdk.ir.limits import MOST_OPERATORS
 from sdk.ir.rewrite import Replacement, inline_rewritten
 from sdk.ops.movement import reshaped
 from sdk.ops.recurrent import GATES
 from sdk.ops.time_steps import Recurrence
 from sdk.passes.fold_constants import folded
 from sdk.passes.quantize.integer.storage import reals
-
-_NODES_PER_STEP = 10
+from sdk.passes.quantize.long_layers import is_too_long
 
 
 def unrolled(graph: Graph) -> Graph:
-    """Open calls, float recurrent layers, and loops whose number of turns is known."""
+    """Open calls, float recurrent layers, and loops whose number of turns is known, unless they are long."""
     return rewrite(graph, _opened)
 
 
 def _opened(node: Node) -> Replacement:
     op = node.op
+    if is_too_long(node):
+        return None
     if isinstance(op, Call):
         return inline_rewritten(op.function, node.inputs, _opened)
     if isinstance(op, ops.While):
@@ -89,7 +90,6 @@ def _parts(x: Value, axis: int, start: int, stop: int) -> list[Value]:
 def _over_time(layer: Recurrence, x: Value, states: Sequence[Value]) -> Sequence[Value]:
     """Return every output and the last states. One product with the input weights serves all steps."""
     (steps, batch, features), history = x.shape, []
-    check_unrolled_count(steps * _NODES_PER_STEP)
     projected = layer.project(reshaped(x, (-1, features)))
     for row in range(0, steps * batch, batch):
         states = layer.step(ops.StridedSlice.along(0, row, row + batch)(projected), states)
