@@ -162,16 +162,25 @@ static inline float saturated(float x)
 )
 
 ROUNDED_SQUARE_ROOT = (
+    *LEADING_ZEROS,
     """\
-/* The nearest integer to the root, found bit by bit. That of a 32-bit number stays within 16 bits. */
+/* The nearest integer to the root. That of a 32-bit number stays within 16 bits. */
 SDK_CODE(rounded_square_root)
 static inline uint32_t rounded_square_root(uint64_t x)
 {
-    const uint32_t largest = x >> 32 ? UINT32_MAX : UINT16_MAX;
-    uint32_t root = 0;
-    for (uint32_t bit = largest - (largest >> 1); bit; bit >>= 1) {
-        root |= (uint64_t)(root | bit) * (root | bit) <= x ? bit : 0;
-    }
+    const uint32_t upper = (uint32_t)(x >> 32), largest = upper ? UINT32_MAX : UINT16_MAX;
+    const int32_t shift = (leading_zeros(upper ? upper : (uint32_t)x | 1u) + (upper ? 0 : 32)) >> 1;
+    const uint64_t scaled = (x ? x : 1u) << 2 * shift;
+    const uint32_t top = (uint32_t)(scaled >> 32);
+    /* A tangent and two of Newton's steps give the root of the top word, or one more. */
+    uint32_t high = 23170u + top / 92682u;
+    high = (high + top / high) >> 1;
+    high = (high + top / high) >> 1;
+    high -= high > top / high;
+    /* One division gives the lower 16 bits, or one more. */
+    const uint32_t low = ((top - high * high) << 15 | (uint32_t)scaled >> 17) / high;
+    uint32_t root = ((high << 16) + low - (low >> 16)) >> shift;
+    root -= (uint64_t)root * root > x;
     return root + (root < largest && x - (uint64_t)root * root > root);
 }""",
 )

@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 from tflite import TensorType
 
+from sdk import ops
 from sdk.errors import UserError
+from sdk.ir import Graph, constant, parameter, run
+from sdk.ir.rules import apply_rules
+from sdk.passes.simplify import RULES
 from tests.support.single_operators import SAMPLES, Case, deployed, fixed, noise, tensor
 
 rng = np.random.default_rng(6)
@@ -51,6 +55,13 @@ def auto_scale():
     return case
 
 
+def energy():
+    options = {"start_index": 2, "end_index": 19}
+    case = Case("SignalEnergy", [int16(40)], [uint32(20)], options, defined=lambda o: [o[0][2:19]])
+    case.samples[0][0][8:12] = -32768
+    return case
+
+
 def filter_bank(least_weight):
     widths = np.array([3, 0, 5, 8, 1, 4])
     slopes = [fixed(rng.integers(least_weight, 32768, widths.sum()), "int16") for _ in range(2)]
@@ -64,6 +75,11 @@ def square_root():
     x = tensor((64,), "uint64")
     samples = [[array, np.array(index % 4 * 5, np.int32)] for index, array in enumerate(noise(rng, x))]
     samples[0][0][:9] = [0, 1, 2, 3, 2**32 - 1, 2**32, 2**64 - 1, 70000 * 70001, 70000 * 70001 + 1]
+    for x_of_sample, _ in samples[1:4]:  # These lie beside a square, or beside half-way between two.
+        roots = of_all_sizes(64).astype(np.uint64) + 1
+        x_of_sample[:] = (
+            roots * (roots + rng.integers(0, 2, 64, np.uint64)) + rng.integers(0, 3, 64, np.uint64) - 1
+        )
     return Case("SignalFilterBankSquareRoot", [x, tensor((), "int32")], [uint32(64)], {}, samples=samples)
 
 
@@ -154,13 +170,7 @@ CASES = {
         for shift in (0, 12)
     },
     "auto scale": auto_scale(),
-    "energy": Case(
-        "SignalEnergy",
-        [int16(20)],
-        [uint32(10)],
-        {"start_index": 2, "end_index": 9},
-        defined=lambda o: [o[0][2:9]],
-    ),
+    "energy": energy(),
     "filter bank": filter_bank(0),
     "filter bank, negative weights": filter_bank(-32768),
     "square root": square_root(),
@@ -207,17 +217,36 @@ def test_device(name, device):
     assert report.verified
 
 
-def test_helium_has_the_same_bits(tmp_path):
+@pytest.mark.parametrize(("board", "feature"), [("corstone300", "mve"), ("mps2-an386", "dsp")])
+def test_assembly_has_the_same_bits(board, feature, tmp_path):
     sizes = (64, 64, (3,)), (128, 101, ()), (256, 200, (2,)), (512, 480, ()), (1024, 1024, ())
     cases = {str(length): fourier("Rfft", "int16", length, width, rows) for length, width, rows in sizes}
     for case, period in zip(cases.values(), (2, 4, 8, 3, 16), strict=True):
         (x,) = case.samples[0]
         x[:] = np.where(np.arange(x.shape[-1]) % period < period / 2, -32768, 32767)
-    cases["auto scale"] = auto_scale()
-    report, outputs = deployed(cases, tmp_path, "corstone300")
+    if feature == "mve":
+        cases |= {"auto scale": auto_scale(), "filter bank": filter_bank(0)}
+    else:
+        cases |= {str(length): fourier("Rfft", "int16", length, length - 1) for length in (16, 32, 2048)}
+    report, outputs = deployed(cases, tmp_path, board)
     for name, case in cases.items():
         case.assert_matches_oracle(outputs[name])
-    assert not any(each.why_not_faster for each in report.operators)
+    assert all(feature in each.kernel for each in report.operators)
+
+
+@pytest.mark.parametrize(("cleared", "is_skipped"), [(3, True), (5, False)])
+def test_a_filter_bank_skips_the_clearing_of_bins_that_it_does_not_read(cleared, is_skipped):
+    x = parameter("x", (40,), "int16")
+    kept = ops.StridedSlice.along(0, cleared, 16)(ops.Cast("int32")(ops.signal.Energy(2, 18)(x)))
+    bins = ops.Concat(0)(constant([0] * cleared, "int32"), ops.Pad(((0, 4),))(kept))
+    bank = ops.signal.FilterBank(((4, (1, 2, 3)), (0, ()), (9, (7,) * 7)))
+    graph, samples = (
+        Graph([x], [bank(ops.Cast("uint32")(bins))]),
+        [[rng.integers(-32768, 32768, 40, "int16")]],
+    )
+    simple = apply_rules(graph, RULES)
+    np.testing.assert_array_equal(run(simple, samples), run(graph, samples))
+    assert (simple.results[0].node.inputs[0].shape == (16,)) == is_skipped
 
 
 @pytest.mark.parametrize(
@@ -225,7 +254,7 @@ def test_helium_has_the_same_bits(tmp_path):
     [
         ("Rfft int16 240", {"fft_length": 252}, "no prime factor above 5"),
         ("Rfft int16 240", {"fft_length": 128}, "longer than 128"),
-        ("energy", {"end_index": 11}, "not within 10 bins"),
+        ("energy", {"end_index": 21}, "not within 20 bins"),
         ("filter bank", {"num_channels": 6}, "no tables for 6 channels"),
         ("framer", {"frame_step": 0}, "step of 0"),
         ("delay 3", {"delay_length": 2**30}, "limit for one tensor"),

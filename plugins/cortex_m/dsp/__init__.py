@@ -8,6 +8,7 @@ from .integers import DspDense, DspDepthwise
 from .pool import WordPooling
 from .recurrent import DspLstmCells, DspTimeFilters
 from .runtime_weights import DspRuntimeWeights
+from .spectra import DspFixedSpectra
 
 KERNELS: tuple[KernelFamily, ...] = (
     DspLstmCells(),
@@ -17,4 +18,5 @@ KERNELS: tuple[KernelFamily, ...] = (
     MatrixKernels(DspDepthwise()),
     PoolKernels(DSP, WordPooling),
     ArithmeticKernels(),
+    DspFixedSpectra(),
 )

@@ -68,8 +68,13 @@ class Energy(Op):
         return TensorType((bins,), "uint32")
 
     def expand(self, x: Value) -> Value:
+        return Pad(((self.start, x.type.size // 2 - self.end),))(self.of_band(x))
+
+    def of_band(self, x: Value) -> Value:
+        """Return the result from `start` up to `end` alone."""
+
         def squared(part: int) -> Value:
             wide = Cast("int32")(StridedSlice.along(0, 2 * self.start + part, 2 * self.end, 2)(x))
-            return Cast("uint32")(wide * wide)
+            return wide * wide
 
-        return Pad(((self.start, x.type.size // 2 - self.end),))(squared(0) + squared(1))
+        return Cast("uint32")(squared(0) + squared(1))  # The greatest sum wraps, and the cast undoes that.

@@ -9,7 +9,7 @@ from sdk.ir.rewrite import Replacement
 from sdk.ir.rules import Rule, apply_rules, made_since, rule
 from sdk.passes.context import PassContext
 from sdk.passes.fold_constants import folded
-from sdk.passes.simplify import dilation, elementwise, layers, movement, shuffles, spectra
+from sdk.passes.simplify import dilation, elementwise, energies, layers, movement, shuffles, spectra
 from sdk.passes.simplify.saturation import without_idle_saturation
 
 _any_op = is_op(Op, ...)
@@ -29,6 +29,7 @@ RULES = (
     *layers.RULES,
     *dilation.RULES,
     *spectra.RULES,
+    *energies.RULES,
 )
 
 

@@ -2,7 +2,13 @@
 
 from sdk.api.kernels import KernelFamily, MatrixKernels
 
+from .bands import FixedBandSums
 from .matrix import HeliumInt16
 from .spectra import AutoScale, FixedSpectra
 
-KERNELS: tuple[KernelFamily, ...] = (MatrixKernels(HeliumInt16()), FixedSpectra(), AutoScale())
+KERNELS: tuple[KernelFamily, ...] = (
+    MatrixKernels(HeliumInt16()),
+    FixedSpectra(),
+    AutoScale(),
+    FixedBandSums(),
+)

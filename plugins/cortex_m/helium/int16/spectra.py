@@ -1,77 +1,44 @@
-"""The fixed-point Fourier transform of an audio front end, with KissFFT's bits, and the scaling before it.
+"""The fixed-point Fourier transform of an audio front end, and the scaling before it.
 
-A real frame is transformed as half as many complex points, four to a vector. The first stage of radix 4 reads
-the points in their own order and scatters its results, so that the later ones work in place.
+A vector holds four complex points. The first stage of radix 4 reads them in their own order and scatters its
+results, so that the later ones work in place.
 """
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import numpy as np
 
-from sdk.api import Array, Buffer, Lowering, Node, TensorType, ops
-from sdk.api.kernels import OTHER_OPERATOR, KernelFamily, Routine, c_block, helpers
+from sdk.api import Array, Lowering, Node, ops
+from sdk.api.kernels import OTHER_OPERATOR, KernelFamily, Routine
 
 from ...assembly import Assembly
 from ...descriptions import describe
+from ...fixed_spectra import HALF, POINT, QUARTER, FixedSpectrumKernels
 from ...target import HELIUM
 from ..common.instructions import VECTOR, over_lanes
 from ..common.vector_code import Level, Vector, VectorCode
 
-_POINT = 4  # A complex number has this many bytes.
-_POINTS = VECTOR // _POINT
-_SHORTEST, _LONGEST = 64, 1 << 14  # The offsets in the table have 16 bits.
+_POINTS = VECTOR // POINT
 _LEGS = ("r4", "r5", "r6", "r7")
 _NEXT_ENTRY = f"vldrh.16 {{0}}, [r2], #{VECTOR}"
 _ADD, _SUBTRACT = (f"v{name}.i16 {{0}}, {{1}}, {{2}}" for name in ("add", "sub"))
-_HALF, _QUARTER = 32767 // 2, 32767 // 4
 
 
-class FixedSpectra(KernelFamily):
+class FixedSpectra(FixedSpectrumKernels):
     extension = HELIUM
+    shortest, longest = 64, 1 << 14  # The offsets in the table have 16 bits.
+    registers: ClassVar[dict[str, str]] = {"r1": "the complex points", "r4 to r7": "the legs of a butterfly"}
 
-    def refuse(self, node: Node) -> str | None:
-        if not isinstance(node.op, ops.signal.Rfft) or node.output.dtype != "int16":
-            return OTHER_OPERATOR
-        length = node.op.length
-        fits = _SHORTEST <= length <= _LONGEST and length.bit_count() == 1
-        return None if fits else f"its length, {length}, is no power of two from {_SHORTEST} to {_LONGEST:,}"
-
-    def lower(self, node: Node, lowering: Lowering) -> None:
-        op, (x,) = node.op, node.inputs
-        assert isinstance(op, ops.signal.Rfft)
-        (routine, table), width = _frame_routine(op), x.shape[-1]
-        row = [
-            f"memcpy(output, &input[row * {width}], {2 * width});",
-            f"memset(&output[{width}], 0, {2 * (op.length + 2 - width)});",
-            routine.call("output", "points", "table"),
-            f"output += {op.length + 2};",
-        ]
-        lowering.emit(
-            op.name,
-            c_block(f"for (int32_t row = 0; row < {x.type.size // width}; row++)", row),
-            {"input": x, "table": table},
-            {"output": node.output, "points": Buffer.holding(TensorType((op.length // 2,), "uint32"))},
-            support=(*helpers.STRING_H, *routine.support),
-        )
-
-
-def _frame_routine(op: ops.signal.Rfft) -> tuple[Routine, Array]:
-    asm, radices = Assembly(), op.radices
-    halved = radices[0] == 2
-    if halved:
-        _halving_stage(asm, op.length // 2)
-    tables = [*_scattering_stage(asm, op, 1 + halved)]
-    tables += (_stage(asm, op, math.prod(radices[:done])) for done in range(1 + halved, len(radices)))
-    tables += _untangling(asm, op)
-    registers = {"r1": "the complex points", "r4 to r7": "the legs of a butterfly"}
-    layout = ("The table holds each stage's offsets and twiddles, in the order of their use.",)
-    routine = asm.routine(
-        f"rfft_s16_{HELIUM.feature}_n{op.length}",
-        ["int16_t *frame", "uint32_t *points", "const int16_t *table"],
-        describe(f"Replaces a frame of {op.length} samples with its bins.", registers, layout),
-    )
-    return routine, np.concatenate([np.ravel(each).astype(np.int16) for each in tables])
+    def transform(self, asm: Assembly, op: ops.signal.Rfft) -> list[Array]:
+        radices = op.radices
+        halved = radices[0] == 2
+        if halved:
+            _halving_stage(asm, op.length // 2)
+        tables = [*_scattering_stage(asm, op, 1 + halved)]
+        tables += (_stage(asm, op, math.prod(radices[:done])) for done in range(1 + halved, len(radices)))
+        return [*tables, *_untangling(asm, op)]
 
 
 def _write_loop(asm: Assembly, code: VectorCode, turns: int) -> None:
@@ -89,8 +56,8 @@ def _halving_stage(asm: Assembly, points: int) -> None:
     """A first stage of radix 2 leaves the points in their own order."""
     code = VectorCode(16, general=["r12"])
     asm("mov r4, r0")
-    asm.add("r5", points // 2 * _POINT, "r0")
-    legs = [_scaled(code, code.load(f"vldrh.16 {{0}}, [{leg}]"), _HALF) for leg in _LEGS[:2]]
+    asm.add("r5", points // 2 * POINT, "r0")
+    legs = [_scaled(code, code.load(f"vldrh.16 {{0}}, [{leg}]"), HALF) for leg in _LEGS[:2]]
     for leg, text in zip(_LEGS, (_ADD, _SUBTRACT), strict=False):
         code.effect(f"vstrh.16 {{1}}, [{leg}], #{VECTOR}", code.emit(text, *legs))
     _write_loop(asm, code, points // (2 * _POINTS))
@@ -102,7 +69,7 @@ def _butterfly(
     """Yield each result of a transform of four points with its index. Quartered points cannot saturate."""
 
     def leg(number: int) -> Vector:
-        z = _scaled(code, code.load(loads[number]), _QUARTER)
+        z = _scaled(code, code.load(loads[number]), QUARTER)
         if not (number and twiddles):
             return z
         product = "vqrdmlsdh.s16 {0}, {1}, {2}\nvqrdmladhx.s16 {0}, {1}, {2}"
@@ -120,12 +87,12 @@ def _scattering_stage(asm: Assembly, op: ops.signal.Rfft, span: int) -> Iterator
     """Join four transforms of `span` points, which is 1 or 2. Each lane works on a transform of its own."""
     points, targets = op.length // 2, ("r8", "r9", "r10", "r11")
     transforms = points // (4 * span)
-    offsets = op.positions(op.radices)[:transforms] * _POINT
+    offsets = op.positions(op.radices)[:transforms] * POINT
     for point in range(span):
         code = VectorCode(16, general=["r12"])
         for leg, target in enumerate(targets):
-            asm.add(_LEGS[leg], (4 * point + leg) * transforms * _POINT, "r0")
-            asm.add(target, (point + leg * span) * _POINT, "r1")
+            asm.add(_LEGS[leg], (4 * point + leg) * transforms * POINT, "r0")
+            asm.add(target, (point + leg * span) * POINT, "r1")
         if point:  # Those of the first point are 1, which leaves a quartered point as it is.
             yield np.tile(op.twiddles("int16")[np.arange(1, 4) * transforms], _POINTS)
             asm("mov r3, r2", f"add r2, #{3 * VECTOR}")
@@ -146,12 +113,12 @@ def _stage(asm: Assembly, op: ops.signal.Rfft, span: int) -> Array:
     phases = np.arange(span).reshape(-1, 1, _POINTS) * np.arange(1, 4)[:, None]
     twiddles = op.twiddles("int16")[phases * groups]
     for leg, pointer in enumerate(_LEGS):
-        asm.add(pointer, leg * span * _POINT, "r1")
+        asm.add(pointer, leg * span * POINT, "r1")
     with asm.repeat(groups, "r3"):
         _write_loop(asm, code, span // _POINTS)
         if groups > 1:
             for pointer in _LEGS:
-                asm.add(pointer, 3 * span * _POINT)
+                asm.add(pointer, 3 * span * POINT)
             asm.add("r2", -twiddles.nbytes)
     asm.add("r2", twiddles.nbytes if groups > 1 else 0)
     return np.asarray(twiddles)
@@ -160,24 +127,24 @@ def _stage(asm: Assembly, op: ops.signal.Rfft, span: int) -> Array:
 def _untangling(asm: Assembly, op: ops.signal.Rfft) -> list[Array]:
     """Make four bins from each end at a time. q5 and q6 reverse the order of points, and q7 conjugates."""
     points, code = op.length // 2, VectorCode(16, [f"q{number}" for number in range(5)], ["r12"])
-    asm.set("r12", _HALF)
+    asm.set("r12", HALF)
     asm("ldrsh r4, [r1]", "ldrsh r5, [r1, #2]")
     for part in "r4", "r5":
         asm(f"mul {part}, r12", f"srshr {part}, #15")
-    asm.add("r7", (points - _POINTS) * _POINT, "r0")
+    asm.add("r7", (points - _POINTS) * POINT, "r0")
     asm("add r3, r4, r5", "sub r4, r5", "mov r5, #0", "strh r3, [r0], #2", "strh r5, [r0], #2")
     asm(f"strh r4, [r7, #{VECTOR}]", f"strh r5, [r7, #{VECTOR + 2}]")
-    asm.add("r6", (points - _POINTS) * _POINT, "r1")
+    asm.add("r6", (points - _POINTS) * POINT, "r1")
     asm("add r1, #4", "vldrh.u32 q5, [r2], #8", "vldrh.16 q6, [r2], #16", "vldrh.16 q7, [r2], #16")
-    words = np.arange(_POINTS)[::-1] * _POINT
+    words = np.arange(_POINTS)[::-1] * POINT
     halves = np.add.outer(words, [0, 2]).ravel()
     asm.lane_offsets |= {"q5": words.tolist(), "q6": halves.tolist()}
 
     def emit(text: str, *operands: Vector) -> Vector:
         return code.emit(text, *operands, level=Level.ELEMENT)
 
-    low = _scaled(code, emit(f"vldrh.16 {{0}}, [r1], #{VECTOR}"), _HALF)
-    high = _scaled(code, emit("vmul.i16 {0}, {1}, q7", emit("vldrw.32 {0}, [r6, q5]")), _HALF)
+    low = _scaled(code, emit(f"vldrh.16 {{0}}, [r1], #{VECTOR}"), HALF)
+    high = _scaled(code, emit("vmul.i16 {0}, {1}, q7", emit("vldrw.32 {0}, [r6, q5]")), HALF)
     even, gap = emit(_ADD, low, high), emit(_SUBTRACT, low, high)
     parts = []  # These products may overflow, and must then wrap.
     for name in "sub", "add":
