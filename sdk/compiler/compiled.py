@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from sdk.compiler.inexact import InexactOperators
+from sdk.compiler.tiling_floor import ArenaFloor
 from sdk.hardware.board import Board
 from sdk.ir.model import Model
 from sdk.program import Program, Step
@@ -27,6 +28,7 @@ class Compiled:
     fit_doubt: str | None = None  # This says so if only a build can tell whether the plan fits.
     has_room_for_test_vector: bool = True
     is_slowed_to_fit: bool = False  # A quicker plan needs more RAM than there is.
+    arena_floor: ArenaFloor | None = None  # No smaller plan was sought, as this is already too much.
     streamed: frozenset[int] = frozenset()  # These operators compute only some of their rows in a run.
     inexact_operators: InexactOperators = field(default_factory=InexactOperators)
 

@@ -60,7 +60,8 @@ def compile_to_fit(
         return with_reasons(choose(cpu_targets(open_targets), with_npu), with_npu)
     except TooLarge as error:
         if error.short_of == "ram" and error.compiled.plan.total_bytes < with_npu.plan.total_bytes:
-            needed = sum(ram_parts(error.compiled).values(), ByteEstimate.exactly(0))
+            floor, parts = error.compiled.arena_floor, ram_parts(error.compiled).values()
+            needed = f"at least {floor.bytes:,}" if floor else sum(parts, ByteEstimate.exactly(0))
             words = f"{refusal} The CPU alone would need {needed} bytes."
             refusal = TooLarge(words, with_npu, "ram", refusal.bytes_short)
     except UserError:  # Only the accelerator can run a file that was compiled for it.
@@ -128,7 +129,7 @@ def _chosen(
     if ram_limit is not None and ram_beside_pools and not chosen.short(on_board=True):
         chosen = chosen.measured(ram_beside_pools(chosen.compiled))
     if short := chosen.short():
-        raise too_large(chosen.compiled, short, is_smallest)
+        raise too_large(_with_floor(chosen.compiled, others), short, is_smallest)
     compiled = _with_harness_noted(replace(chosen.compiled, fit_doubt=_doubt(chosen.doubtful)), chosen.uses)
     if with_npu:
         return _with_cost_noted(compiled, with_npu, "With the NPU the smallest plan", "The CPU alone")
@@ -180,6 +181,13 @@ class _Trial:
         known = {"statics and stack": ByteEstimate.exactly(stack)}
         uses = [replace(use, parts=use.parts | known) if use.name == LIMIT else use for use in self.uses]
         return replace(self, uses=uses)
+
+
+def _with_floor(nearest: Compiled, tried: list[Compiled]) -> Compiled:
+    """Where a search was cut short, a plan that was not tried may be smaller than `nearest`."""
+    floors = (each.arena_floor for each in tried if each.arena_floor)
+    lower = (floor for floor in floors if floor.bytes <= nearest.plan.pools["scratch"].size)
+    return replace(nearest, arena_floor=min(lower, default=None))
 
 
 def _doubt(uses: list[MemoryUse]) -> str | None:

@@ -1,7 +1,7 @@
 """The ways to run a model, from the fastest to the smallest."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
@@ -17,15 +17,17 @@ from sdk.compiler.pipeline import (
     graph_after,
     run_passes,
 )
+from sdk.compiler.refusals import largest_ram
 from sdk.compiler.smaller_on_cpu import cpu_targets, is_inflated, swollen_nodes, with_reasons
 from sdk.compiler.spare_ram import with_spare_ram_used
 from sdk.compiler.streaming import streamed_plans
+from sdk.compiler.tiling_floor import ArenaFloor, Tiling, is_long_search, tiling_floors
 from sdk.errors import UserError
 from sdk.hardware.board import Board
 from sdk.ir import Call, Graph, Node, Samples
 from sdk.ir.model import Model
 from sdk.passes.context import PassContext, Reuse, Transformed
-from sdk.passes.pressure import stripe_plans
+from sdk.passes.pressure import bytes_between
 from sdk.passes.stripes import stripe
 from sdk.program.memory.checker import check_plan
 from sdk.program.memory.placement import choose_fast_memory
@@ -65,27 +67,22 @@ def _plans(
     room: Callable[[Compiled], int] | None,
     reuse: Reuse,
 ) -> Generator[Compiled, None, None]:
-    if options.optimize == "speed":
-        with open_targets(board, options) as targets:
-            fastest = _Partitioned.of(
+    with ExitStack() as stack:
+
+        @cache
+        def partitioned(options: Options) -> _Partitioned:
+            targets = stack.enter_context(open_targets(board, options))
+            return _Partitioned.of(
                 model, board, PassContext(targets, options, samples, board=board, reuse=reuse)
             )
-            usual = fastest.using(room)
-            # An operator that swells on the accelerator may be slow there too.
-            swollen = room and swollen_nodes(
-                fastest.prepared.graph, fastest.context, usual.plan.pools["scratch"].size
-            )
-            if swollen and total_cycles(moved := fastest.with_on_cpu(swollen).using(room)) < total_cycles(
-                usual
-            ):
-                yield moved
-            yield usual
 
-    thrifty = replace(options, optimize="ram")
-    with open_targets(board, thrifty) as targets:
-        source = _Partitioned.of(
-            model, board, PassContext(targets, thrifty, samples, board=board, reuse=reuse)
-        )
+        thrifty = replace(options, optimize="ram")
+        # The thrifty plan comes first where it may show that no other is worth compiling.
+        is_hopeless = _overflows_on_cpu(model.graph, board) and partitioned(thrifty).hopeless_floor
+        if options.optimize == "speed" and not is_hopeless:
+            yield from partitioned(options).fastest(room)
+
+        source = partitioned(thrifty)
         for smallest in source.ever_smaller(options.optimize == "ram"):
             yield smallest
         graph, as_claimed = source.prepared.graph, smallest
@@ -128,7 +125,15 @@ class _Partitioned:
     def graph(self) -> Graph:
         return self.transformed.graph
 
-    def using(self, room: Callable[[Compiled], int] | None) -> Compiled:
+    def fastest(self, room: Callable[[Compiled], int] | None) -> Iterator[Compiled]:
+        usual = self._using(room)
+        # An operator that swells on the accelerator may be slow there too.
+        swollen = room and swollen_nodes(self.prepared.graph, self.context, usual.plan.pools["scratch"].size)
+        if swollen and total_cycles(moved := self.with_on_cpu(swollen)._using(room)) < total_cycles(usual):
+            yield moved
+        yield usual
+
+    def _using(self, room: Callable[[Compiled], int] | None) -> Compiled:
         """Return the fastest plan, in which the regions trade any room that is left for time."""
         usual = self.plan(self.graph, None)
         if not room or room(usual) <= 0:
@@ -140,21 +145,46 @@ class _Partitioned:
 
     def ever_smaller(self, only_smallest: bool) -> Iterator[Compiled]:
         """Yield plans with less RAM for the regions, and then with more row tiles."""
-        plan, budgets = cache(self.plan), _region_budgets(self.graph, self.context.targets)
+        budgets = self._budgets
         if budgets and only_smallest:
-            bound = plan(self.graph, budgets[-1]).plan.total_bytes
+            bound = self._untiled(budgets[-1]).plan.total_bytes
             budgets = [budget for budget in budgets[:-1] if budget <= bound] + budgets[-1:]
 
         region_ram = budgets[0] if budgets else None
-        yield (smallest := plan(self.graph, region_ram))
+        yield (smallest := self._untiled(region_ram))
         for budget in budgets[1:]:
-            if plan(self.graph, budget).plan.total_bytes < smallest.plan.total_bytes:
+            if self._untiled(budget).plan.total_bytes < smallest.plan.total_bytes:
                 region_ram = budget
-                yield (smallest := plan(self.graph, budget))
-        for segments in stripe_plans(self.graph):
-            tiled = self.plan(stripe(self.graph, segments), region_ram)
-            if tiled.plan.total_bytes < smallest.plan.total_bytes * _WORTHWHILE:
-                yield (smallest := tiled)
+                yield (smallest := self._untiled(budget))
+        if self.hopeless_floor:
+            yield replace(smallest, arena_floor=self.hopeless_floor)
+            return
+        for segments, floor in self._tilings.items():
+            if segments and floor.bytes < smallest.plan.total_bytes * _WORTHWHILE:
+                tiled = self.plan(stripe(self.graph, segments), region_ram)
+                if tiled.plan.total_bytes < smallest.plan.total_bytes * _WORTHWHILE:
+                    yield (smallest := tiled)
+
+    @property
+    def hopeless_floor(self) -> ArenaFloor | None:
+        """Return the floor of every tiling, if the board lacks that much and they would take long to try."""
+        # A window's other plans keep other rows, so the floor would not hold for them.
+        if self.model.window or not is_long_search(self._tilings):
+            return None
+        lowest = min(self._tilings.values())
+        return lowest if lowest.bytes > largest_ram(self.board).size else None
+
+    @cached_property
+    def _budgets(self) -> list[int]:
+        return _region_budgets(self.graph, self.context.targets)
+
+    @cached_property
+    def _untiled(self) -> Callable[[int | None], Compiled]:
+        return cache(partial(self.plan, self.graph))
+
+    @cached_property
+    def _tilings(self) -> dict[Tiling, ArenaFloor]:
+        return tiling_floors(self.graph, self._untiled(min(self._budgets, default=None)).program)
 
     def plan(
         self, graph: Graph, region_ram: int | None, spare_ram: Mapping[Graph, int] | None = None
@@ -178,6 +208,14 @@ class _Partitioned:
             inexact,
             inexact_operators=InexactOperators.of(program.graph, targets),
         )
+
+
+def _overflows_on_cpu(graph: Graph, board: Board) -> bool:
+    """Guess from the live tensors whether work that no NPU will take needs more RAM than the board has."""
+    results = (value.type for node in graph.nodes for value in node.outputs)
+    largest = max(results, key=lambda each: each.nbytes, default=None)
+    on_cpu = board.npu is None or (largest is not None and largest.is_float)
+    return on_cpu and max(bytes_between(graph)) > largest_ram(board).size
 
 
 def _regions(graph: Graph, targets: Sequence[Target]) -> Iterator[tuple[Graph, Target]]:

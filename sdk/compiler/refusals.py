@@ -63,7 +63,7 @@ def check_early(model: Model, board: Board, options: Options) -> None:
             raise _no_room(
                 "In RAM one tensor needs", needed, board, ram, f"The peak is at {what}. {advice()}"
             )
-    for node, needed in skipping_bytes(graph).most_common(1):
+    for node, needed in skipping_bytes(graph, board.npu is not None).most_common(1):
         if needed > times * ram.size:
             what = describe_operators(model, tuple(sorted(node.origin))) or node.op.name
             words = "In RAM the tensors of skip connections need"
@@ -96,8 +96,12 @@ def too_large(compiled: Compiled, short: list[MemoryUse], is_smallest: bool) -> 
         constants = use.parts.get("constants", ByteEstimate.exactly(0)).expected
         spare = board.spare_flash(constants) if total.expected - constants <= use.size else None
         return TooLarge(words, compiled, short_of, bytes_short).offering(spare)
-    peak = describe_operators(model, compiled.plan.busiest_operators) or "the inputs and outputs"
     advice = would_help([*less_ram(model), *changes, *room])
+    if floor := compiled.arena_floor:
+        where = f"The peak is at {describe_operators(model, floor.operators[-1:])}. {advice}"
+        least = _no_room("In RAM every plan needs at least", floor.bytes, board, largest_ram(board), where)
+        return TooLarge(str(least), compiled, "ram", least.bytes_short)
+    peak = describe_operators(model, compiled.plan.busiest_operators) or "the inputs and outputs"
     plan = "smallest plan" if is_smallest else "plan"
     words = f"In RAM the {plan} needs {shortfall}. The peak is at {peak}.{parts} {advice}"
     return TooLarge(words, compiled, "ram", bytes_short)

@@ -33,8 +33,11 @@ def whole_tensors(graph: Graph) -> dict[Node, int]:
     return {node: stored[node.inputs[0]] for node in readers if _reads_all_rows(node)}
 
 
-def skipping_bytes(graph: Graph) -> Counter[Node]:
-    """Count the bytes that skip connections carry past each node at which row tiles must end."""
+def skipping_bytes(graph: Graph, has_npu: bool) -> Counter[Node]:
+    """Count the bytes that skip connections carry past each node at which row tiles must end.
+
+    The result of an upsampling counts with them where it must be stored, which an NPU may avoid.
+    """
     barriers = [node for node in graph.nodes if _ends_tiles(node)]
     bits = {node: 1 << at for at, node in enumerate(barriers)}
     # These are sets of barriers, as bits: those that a node is or waits for, and those that wait for a value.
@@ -55,6 +58,10 @@ def skipping_bytes(graph: Graph) -> Counter[Node]:
         while passed:
             carried[barriers[passed.bit_length() - 1]] += size
             passed ^= 1 << passed.bit_length() - 1
+    for node in carried:
+        is_stored = all(user and isinstance(user.op, ops.Concat) for user in graph.users[node.output])
+        if isinstance(node.op, ops.Resize) and is_stored and (node.output.type.is_float or not has_npu):
+            carried[node] += node.output.type.nbytes
     return carried
 
 

@@ -1,6 +1,7 @@
 """Data movement as strided copies, found by running the operators on their own positions."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from sdk.kernels.elementwise.loops import function_of
 
 _MOST_ELEMENTS = 2**22
 _MOST_AXES = 6
-_DIGIT_BITS = 7  # What every element type holds exactly.
+# Every element type holds a number of 7 bits exactly, and these hold more.
+_LEAST_DIGIT_BITS, _DIGIT_BITS = 7, {"int16": 15, "int32": 24, "float32": 24}
 
 
 class CopyAxis(NamedTuple):
@@ -48,14 +50,14 @@ def strided_copies(node: Node) -> list[StridedCopy] | None:
     function, result = function_of(node), node.output.type
     pairs = zip(function.params, node.inputs, strict=True)
     sources = {param: value for param, value in pairs if function.users[param] and value.type.size}
-    starts = np.cumsum([0, *(value.type.size for value in sources.values())])
+    starts = [0, *accumulate(value.type.size for value in sources.values())]
     if (
         not sources
         or max(starts[-1], result.size) > _MOST_ELEMENTS
         or not all(map(_only_moves, function.nodes))
     ):
         return None
-    origins = _origins(function, dict(zip(sources, starts, strict=False)), int(starts[-1]))
+    origins = _origins(function, dict(zip(sources, starts, strict=False)), starts[-1])
     copies = []
     for value, start, stop in zip(sources.values(), starts, starts[1:], strict=False):
         (written,) = np.nonzero((start <= origins) & (origins < stop))
@@ -78,27 +80,28 @@ def _only_moves(node: Node) -> bool:
 
 def _origins(function: Graph, starts: dict[Value, int], total: int) -> Array:
     """Return which of all the inputs' elements each result is. Each evaluation finds one digit."""
-    origins = np.zeros(function.results[0].type.size, np.int64)
-    for shift in range(0, total.bit_length(), _DIGIT_BITS):
-        numbers = (np.arange(param.type.size) + starts.get(param, 0) for param in function.params)
+    result = function.results[0].type
+    origins, bits = np.zeros(result.size, np.int32), _DIGIT_BITS.get(result.dtype, _LEAST_DIGIT_BITS)
+    numbers = [np.arange(each.type.size, dtype=np.int32) + starts.get(each, 0) for each in function.params]
+    for shift in range(0, total.bit_length(), bits):
         digits = [
-            ((array >> shift) % 2**_DIGIT_BITS).astype(param.dtype).reshape(param.shape)
+            (array >> shift & (1 << bits) - 1).astype(param.dtype).reshape(param.shape)
             for array, param in zip(numbers, function.params, strict=True)
         ]
-        origins |= evaluate(function, digits)[0].reshape(-1).astype(np.int64) << shift
+        origins |= evaluate(function, digits)[0].reshape(-1).astype(np.int32) << shift
     return origins
 
 
 def _axes(read: Array, written: Array) -> tuple[CopyAxis, ...] | None:
-    positions, axes = np.stack([read, written]), list[CopyAxis]()
-    while (count := positions.shape[1]) > 1:
-        steps = np.diff(positions)
-        (breaks,) = np.nonzero((steps != steps[:, :1]).any(0))
-        size = int(np.gcd.reduce([count, *(breaks + 1).tolist()]))
+    axes = list[CopyAxis]()
+    while (count := len(read)) > 1:
+        read_steps, steps = np.diff(read), np.diff(written)
+        (breaks,) = np.nonzero((read_steps != read_steps[0]) | (steps != steps[0]))
+        size = int(np.gcd.reduce(breaks + 1, initial=count))
         if size == 1 or len(axes) == _MOST_AXES:
             return None
-        axes.append(CopyAxis(size, *steps[:, 0].tolist()))
-        positions = positions[:, ::size]
+        axes.append(CopyAxis(size, int(read_steps[0]), int(steps[0])))
+        read, written = read[::size], written[::size]
     return tuple(axes)
 
 

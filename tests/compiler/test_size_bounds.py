@@ -54,9 +54,9 @@ def halved_and_doubled(x):
 def test_a_skip_connection_counts_only_where_row_tiles_cannot_follow_it():
     x = parameter("x", (1, 6, 6, 1), "float32")
     tiled = skip_connection(x, lambda y: ops.Conv2D(padding="same")(y, ones(32, 3, 3, 32)))
-    assert not size_bounds.skipping_bytes(Graph([x], [tiled]))
+    assert not size_bounds.skipping_bytes(Graph([x], [tiled]), False)
     whole = skip_connection(x, halved_and_doubled)
-    assert size_bounds.skipping_bytes(Graph([x], [whole])) == {whole.node.inputs[1].node: 36 * 32 * 4}
+    assert size_bounds.skipping_bytes(Graph([x], [whole]), False) == {whole.node.inputs[1].node: 36 * 32 * 4}
 
 
 def test_a_hopeless_u_net_is_refused_without_compiling(monkeypatch):
@@ -65,3 +65,11 @@ def test_a_hopeless_u_net_is_refused_without_compiling(monkeypatch):
     mask = ops.Conv2D()(skip_connection(x, halved_and_doubled), ones(1, 1, 1, 32))
     with pytest.raises(sdk.UserError, match=r"skip connections need 8,388,608 bytes.*RESIZE"):
         sdk.inspect(Graph([x], [mask]), "corstone300")
+
+
+def test_an_upsampled_tensor_counts_where_the_cpu_must_store_it():
+    x = parameter("x", (1, 6, 6, 1), "float32")
+    skip = ops.Conv2D()(x, ones(32, 1, 1, 1))
+    graph = Graph([x], [ops.Conv2D()(ops.Concat(3)(skip, halved_and_doubled(skip)), ones(1, 1, 1, 64))])
+    (bound,) = size_bounds.skipping_bytes(graph, True).values()
+    assert bound == 2 * 36 * 32 * 4 <= sdk.inspect(graph, optimize="ram").arena_bytes

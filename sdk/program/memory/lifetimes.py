@@ -1,5 +1,6 @@
 """The span of time for which each buffer's bytes must be left alone."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -33,6 +34,18 @@ class Lifetimes:
             for (output, input_), offset in step.overlaps.items()
             if self.spans[output].first == time == self.spans[input_].last
         }
+
+    def least_bytes(self) -> list[int]:
+        """Return what the scratch pool holds at each time, however well its buffers are placed."""
+        live = [defaultdict[Buffer, list[tuple[int, int]]](list) for _ in range(self.now + 2)]
+        for buffer, span in self.spans.items():
+            root, offset = buffer.locate()
+            for runs in live[span.first : span.last + 1] if root.pool == "scratch" else ():
+                runs[root].append((offset, buffer.size))
+        least = [sum(map(bytes_covered, runs.values())) for runs in live]
+        for (output, input_), offset in self.leads.items():
+            least[self.spans[output].first] -= max(min(output.size - offset, input_.size, output.size), 0)
+        return least
 
     def touch(self, buffer: Buffer, time: int) -> None:
         self.spans.setdefault(buffer, Lifetime(time, time)).include(time)
