@@ -19,7 +19,7 @@ Tensor: TypeAlias = Value | Buffer
 Operand: TypeAlias = Value | Buffer | Constant | Array | int | float
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Lowering:
     """A target adds its steps to the program through this object.
 

@@ -1,7 +1,9 @@
 """The family of kernels that plans a matrix layer around an instruction set's inner loop, and emits it."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -37,6 +39,7 @@ class MatrixKernels(KernelFamily):
     def __init__(self, isa: InstructionSet) -> None:
         self.isa = isa
         self.extension = isa.extension
+        self._planned: WeakKeyDictionary[Lowering, dict[Hashable, list[KernelPlan]]] = WeakKeyDictionary()
 
     def refuse(self, node: Node) -> str | None:
         is_fused = isinstance(node.op, Call) and node.op.kind == "fused"
@@ -53,7 +56,7 @@ class MatrixKernels(KernelFamily):
         matrix, epilogue = Epilogue.split(node)
         layer = MatrixLayer.of(matrix)
         if self.isa.splits_layers:
-            plans = self._split(layer, lowering.board, saves_ram=lowering.options.optimize == "ram")
+            plans = self._plans(layer, lowering)
             statements = _in_turn(layer, plans)
         else:
             plans = [tap_by_tap(self.isa.accumulate(layer), epilogue)]
@@ -95,6 +98,14 @@ class MatrixKernels(KernelFamily):
                 f"{_MOST_SUBCONVOLUTIONS} input channels the limit is {self.isa.most_multiplier}"
             )
         return f"it has {count} groups, and the limit is {_MOST_SUBCONVOLUTIONS}"
+
+    def _plans(self, layer: MatrixLayer, lowering: Lowering) -> list[KernelPlan]:
+        """Plan a layer once for all of its row tiles or time steps that have one shape."""
+        planned = self._planned.setdefault(lowering, {})
+        key = (layer.op, *(value if value.is_constant else value.type for value in layer.node.inputs))
+        if key not in planned:
+            planned[key] = self._split(layer, lowering.board, saves_ram=lowering.options.optimize == "ram")
+        return planned[key]
 
     def _split(self, layer: MatrixLayer, board: Board, saves_ram: bool) -> list[KernelPlan]:
         parts = subconvolutions(layer, self.isa.most_multiplier)
