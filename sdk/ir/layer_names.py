@@ -8,6 +8,7 @@ from itertools import takewhile
 _ROOM, _MORE_SCOPES = 48, 4
 # TensorFlow and JAX add these scopes, and no author of a model has chosen them.
 _PLUMBING = re.compile(r"\b((Stateful)?PartitionedCall|jit\(\w*\))/")
+_MEANINGLESS = re.compile(r"(Identity|(Stateful)?PartitionedCall|[^\W\d])?[\W\d_]*")
 # TensorFlow's names for the work of these operators. For the others it is their own first word.
 _WORK = {
     "FULLY_CONNECTED": ("matmul", "dot_general", "einsum", "biasadd"),
@@ -34,6 +35,11 @@ def short_names(layers: Iterable[tuple[str, str]]) -> list[str]:
 def short_name(name: str) -> str:
     """Shorten a name that stands alone."""
     return short_names([("", name)])[0]
+
+
+def layer_title(op: str, short: str) -> str:
+    """Name a layer where its operator is not shown. A name that tells nothing gets the operator's too."""
+    return f"{op} {short}".rstrip() if _MEANINGLESS.fullmatch(short.rpartition("/")[2]) else short
 
 
 def _own_part(op: str, name: str, uses: Counter[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 
 from sdk.compiler.compiled import Compiled
 from sdk.ir import Call
-from sdk.ir.layer_names import short_name
+from sdk.ir.layer_names import layer_title, short_name
 from sdk.program import Buffer, RegionLayout, Step
 from sdk.program.memory.lifetimes import Lifetimes, bytes_covered, lifetimes
 from sdk.report.schema import LiveTensor, RamPeak
@@ -58,15 +58,17 @@ class MemoryMap:
             step, start = times.steps.get(time), len(moments)
             if step and step.region and step.region.layout:
                 layouts[time] = layout = step.region.layout()
-                # The copies with which a region starts count for its first layer, as their time does.
-                first = next((each.operators for each in layout.operations if each.operators), step.operators)
-                moments += (Moment(numbers[time], each.operators or first) for each in layout.operations)
+                known = any(each.operators for each in layout.operations)
+                moments += (
+                    Moment(numbers[time], each.operators if known else step.operators)
+                    for each in layout.operations
+                )
             else:
-                moments.append(Moment(numbers.get(time), step.operators if step else ()))
+                moments.append(Moment(numbers.get(time), (step.operators or step.state_of) if step else ()))
             spans[time] = range(start, len(moments))
         tenants = list(_tenants(compiled, times, spans, layouts))
         by_step = {times.steps[time]: layout for time, layout in layouts.items()}
-        return cls(moments, tenants, list(_live_bytes(tenants, len(moments))), by_step)
+        return cls(_charged(moments), tenants, list(_live_bytes(tenants, len(moments))), by_step)
 
     @property
     def peak_moment(self) -> int:
@@ -91,6 +93,16 @@ class MemoryMap:
         for moment, size in zip(self.moments, self.live_bytes, strict=True):
             found.update({index: max(found[index], size) for index in moment.operators})
         return found
+
+
+def _charged(moments: Sequence[Moment]) -> list[Moment]:
+    """Count a copy or a conversion for the next layer, or at the end for the last, as its time is."""
+    following = next((each.operators[-1:] for each in reversed(moments) if each.operators), ())
+    charged = []
+    for each in reversed(moments):
+        charged.append(each if each.operators or each.step is None else Moment(each.step, following))
+        following = each.operators[:1] or following
+    return charged[::-1]
 
 
 def _tenants(
@@ -134,11 +146,14 @@ def _contents(compiled: Compiled) -> dict[Buffer, Content]:
         contents.update(dict.fromkeys(step.buffers, _working_memory(compiled, step)))
     for computed in reversed(program.computed):
         node = computed.node
+        worked_on = {index for number in computed.steps for index in program.steps[number].operators}
         results = node.op.function.results if isinstance(node.op, Call) else node.outputs
         for value, buffer in zip(results, computed.buffers, strict=True):
-            origin = value.node.origin if value.node else ()
-            if origin and computed.steps:
-                contents[buffer] = _result(compiled, max(origin), program.steps[computed.steps[-1]].device)
+            if value.node and value.node.origin and computed.steps:
+                # A region may transpose its result for the next layer, which it does not compute.
+                origin, step = value.node.origin, program.steps[computed.steps[-1]]
+                index = max(origin & worked_on or step.operators or origin)
+                contents[buffer] = _result(compiled, index, step.device)
     for port in program.inputs:
         contents[port.buffer] = Content(f"input {short_name(port.name)}", "input")
     for port in program.outputs:
@@ -148,7 +163,7 @@ def _contents(compiled: Compiled) -> dict[Buffer, Content]:
 
 def _working_memory(compiled: Compiled, step: Step) -> Content:
     if not step.operators:
-        return Content("a copy", "working")
+        return Content("a copied or converted tensor", "working")
     result = _result(compiled, step.operators[-1], step.device)
     return result._replace(name=f"working memory of {result.name}", kind="working")
 
@@ -156,7 +171,8 @@ def _working_memory(compiled: Compiled, step: Step) -> Content:
 def _result(compiled: Compiled, index: int | None, device: Literal["cpu", "npu"]) -> Content:
     if index is None:
         return Content("the NPU's copies and inner tensors", device)
-    return Content(compiled.model.short_names[index] or compiled.model.operators[index].op, device, index)
+    model = compiled.model
+    return Content(layer_title(model.operators[index].op, model.short_names[index]), device, index)
 
 
 def _live_bytes(tenants: Iterable[Tenant], moments: int) -> Iterator[int]:

@@ -84,7 +84,9 @@ def flash_by_operator(
         counted.update(step.constants)
         read = Counter[int]()
         for each in layouts[step].operations if step in layouts else ():
-            read.update(_divided(each.constant_bytes, in_file(each.operators)))
+            # The shapes and pads of what is fused into an operation are not among its constants.
+            owners = [index for index in each.operators if costs[index].macs] or each.operators[-1:]
+            read.update(_divided(each.constant_bytes, in_file(owners)))
         found.update(_divided(size, +read or in_file(step.operators)))
     return found
 

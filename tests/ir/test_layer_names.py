@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from sdk.ir.layer_names import short_name, short_names
+from sdk.ir.layer_names import layer_title, short_name, short_names
 
 
 @pytest.mark.parametrize(
@@ -45,3 +45,9 @@ def test_different_names_stay_different_and_keep_their_words_whole(seed):
     shortened = short_names(("CONV_2D", name) for name in names)
     assert len(set(shortened)) == len(names)
     assert {word for short in shortened for word in re.findall(r"[^\W_]+", short)} <= set(words)
+
+
+@pytest.mark.parametrize("name", ["", "219", "front_end/1", "n4", "Identity_1", "StatefulPartitionedCall:0"])
+def test_a_name_that_tells_nothing_comes_with_its_operator(name):
+    assert layer_title("ADD", name) == f"ADD {name}".strip()
+    assert layer_title("ADD", f"{name}/sum") == f"{name}/sum"
