@@ -28,6 +28,11 @@ class ToolError(SdkError):
     status = 3
 
 
+def full_message(error: BaseException) -> str:
+    """Return an error's message, and a line for each note that was added to it."""
+    return "\n".join([str(error), *getattr(error, "__notes__", ())])
+
+
 def unknown_name(kind: str, name: str, known: Mapping[str, object]) -> UserError:
     """Return the error to raise for a `name` that is not in `known`, which suggests the nearest that is.
 

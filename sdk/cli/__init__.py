@@ -22,7 +22,7 @@ from sdk.cli.run import run
 from sdk.cli.simulate import simulate
 from sdk.cli.survey import survey
 from sdk.cli.train import train
-from sdk.errors import SdkError, ToolError
+from sdk.errors import SdkError, ToolError, full_message
 from sdk.host.collector import collecting_seldom
 from sdk.host.faults import machine_fault
 
@@ -82,5 +82,5 @@ def main() -> None:
             error = ToolError(
                 f"{error!r}. This is a fault in the SDK or a plugin: set SDK_TRACEBACK=1 to see where."
             )
-        click.echo("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())]), err=True)
+        click.echo(f"Error: {full_message(error)}", err=True)
         sys.exit(error.status)

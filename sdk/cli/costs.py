@@ -3,7 +3,7 @@
 import math
 
 from sdk.cli.console import console, printable, show_table
-from sdk.report.layer_costs import costliest_layers
+from sdk.report.layer_costs import costliest_layers, share
 from sdk.report.schema import Difference, Report
 from sdk.report.wording import device_words
 
@@ -17,7 +17,7 @@ def show_costliest(report: Report) -> None:
     rows = (
         (
             costs.format(cost),
-            f"{cost / costs.total:.0%}",
+            share(cost, costs.total),
             device_words(o),
             f"{o.index} {o.op}",
             report.short_names[o.index],

@@ -11,7 +11,7 @@ from sdk.compiler.remedies import gains_from_integers
 from sdk.compiler.smaller_on_cpu import SMALLER_ON_CPU
 from sdk.ir import Node
 from sdk.passes.quickest_split import QUICKER_ON_CPU
-from sdk.report.layer_costs import costliest_layers, peak_layer
+from sdk.report.layer_costs import LayerCosts, costliest_layers, fullest_layers, heaviest_layers, share
 from sdk.report.operator_costs import multiply_accumulates
 from sdk.report.schema import Report
 
@@ -29,11 +29,12 @@ def suggest(compiled: Compiled, report: Report, short_of: str | None) -> list[st
     edges = _float_edges(compiled)
     cameras = list(filter(None, [ops.camera.camera_node(compiled.model.graph)]))
     covered = {index for node in (*floats, *edges, *cameras) for index in node.origin}
+    costs = costliest_layers(report)
     found = [
-        *(advice for node in cameras for advice in _smaller_frame(node, report, short_of == "ram")),
+        *(advice for node in cameras for advice in _smaller_frame(node, costs, short_of == "ram")),
         *_quantise(compiled, floats, report, short_of in ("ram", "flash")),
         *_integer_edges(edges, compiled, short_of == "ram"),
-        *_onto_the_npu(compiled, report, covered, bool(floats)),
+        *_onto_the_npu(compiled, costs, covered, bool(floats)),
         *(_less_ram(compiled, report) if short_of == "ram" else ()),
         *(_less_flash(compiled, report) if short_of == "flash" else ()),
     ]
@@ -62,21 +63,21 @@ def _quantise(
 ) -> Iterator[Advice]:
     if not floats:
         return
-    share = sum(map(multiply_accumulates, floats)) / sum(each.macs for each in report.operators)
+    part = sum(map(multiply_accumulates, floats)) / sum(each.macs for each in report.operators)
     wide = (value for value in compiled.model.graph.constants if value.type.is_float and value.type.rank > 1)
     saved = sum(value.type.nbytes - value.type.size for value in wide)
     words = "Quantise the model to int8 with `sdk quantize`: "
-    words += f"{share:.0%} of its multiply-accumulates are in floats. "
+    words += f"{part:.0%} of its multiply-accumulates are in floats. "
     words += "Their tensors would take a quarter of the RAM"
     words += f", and its weights {saved:,} bytes less on the device" if saved else ""
-    words += ". The NPU takes only integers." if compiled.board.npu else "."
-    yield share * (1 + _TO_FIT * too_large), words
+    words += ". The NPU takes only integers." if compiled.board.npu and not report.quantize_commands else "."
+    yield part * (1 + _TO_FIT * too_large), words
 
 
 def _integer_edges(edges: Sequence[Node], compiled: Compiled, too_large: bool) -> Iterator[Advice]:
     saved = sum(abs(node.inputs[0].type.nbytes - node.output.type.nbytes) for node in edges)
     if saved:
-        share = min(saved / max(compiled.plan.total_bytes, 1), 1)
+        part = min(saved / max(compiled.plan.total_bytes, 1), 1)
         narrow = " or ".join(
             sorted({v.type.dtype for n in edges for v in (*n.inputs, n.output) if v.type.quant})
         )
@@ -84,26 +85,25 @@ def _integer_edges(edges: Sequence[Node], compiled: Compiled, too_large: bool) -
         if compiled.model.is_rewritten:  # TensorFlow's converter had no part in it.
             remedy = "Quantise the float model with `sdk quantize` or --calibrate, and without --float-io"
         yield (
-            share * (_TO_FIT if too_large else 0.5),
+            part * (_TO_FIT if too_large else 0.5),
             f"{remedy}. The inputs and outputs would take {saved:,} bytes less, and the CPU would not have "
             "to convert them.",
         )
 
 
-def _smaller_frame(camera: Node, report: Report, too_large: bool) -> Iterator[Advice]:
+def _smaller_frame(camera: Node, costs: LayerCosts, too_large: bool) -> Iterator[Advice]:
     (_, height, width, _), (_, rows, columns, _) = camera.inputs[0].shape, camera.output.shape
     if height * width >= _WASTEFUL_FRAME * rows * columns:
-        costs = costliest_layers(report)
-        share = sum(cost / costs.total for each, cost in costs.layers if each.index in camera.origin)
+        part = sum(cost / costs.total for each, cost in costs.layers if each.index in camera.origin)
         yield (
-            _TO_FIT if too_large else share,
+            _TO_FIT if too_large else part,
             f"Have the camera scale or crop its frames, from {width}x{height} towards the model's "
             f"{columns}x{rows}. Each has {camera.inputs[0].type.nbytes:,} bytes, which the CPU must resize.",
         )
 
 
 def _onto_the_npu(
-    compiled: Compiled, report: Report, covered: set[int], has_floats: bool
+    compiled: Compiled, costs: LayerCosts, covered: set[int], has_floats: bool
 ) -> Iterator[Advice]:
     """Name what the NPU refuses, as far as it takes time or splits the NPU's work."""
     steps, operators = compiled.program.steps, compiled.model.operators
@@ -112,8 +112,7 @@ def _onto_the_npu(
     if has_floats and not regions:
         return
     between = {i for step in (steps[regions[0] : regions[-1]] if regions else ()) for i in step.operators}
-    costs = costliest_layers(report)
-    work = {each.index: cost / costs.total for each, cost in costs.layers if each.index in on_cpu}
+    work = {each.index: cost for each, cost in costs.layers if each.index in on_cpu}
     kinds: dict[str, list[int]] = {}  # By reason, less its numbers.
     for index in work:
         is_refused = not compiled.reasons.get(index, QUICKER_ON_CPU).startswith(
@@ -122,22 +121,23 @@ def _onto_the_npu(
         if is_refused and index not in covered:
             kinds.setdefault(re.sub(r"[\d,.]+", "", compiled.reasons[index]), []).append(index)
     for costliest, *others in kinds.values():
-        share = sum(work[index] for index in (costliest, *others))
+        cost = sum(work[index] for index in (costliest, *others))
         like = Counter(operators[index].op for index in others)
         more = f", and likewise {', '.join(f'{n} {op}' for op, n in like.items())}" if others else ""
         splits = bool(between.intersection((costliest, *others)))
         yield (
-            0.8 * share + 0.1 * splits,
-            f"Change or replace {describe_operators(compiled.model, (costliest,))}{more}"
-            + (", which splits the NPU's work into regions" * splits)
-            + f". It is off the NPU because {compiled.reasons[costliest]}.",
+            0.8 * cost / costs.total + 0.1 * splits,
+            f"Change or replace {describe_operators(compiled.model, (costliest,))}{more}. That is "
+            + f"{share(cost, costs.total)} of the {costs.what}"
+            + (", and splits the NPU's work into regions" * splits)
+            + f". Why not on the NPU: {compiled.reasons[costliest]}.",
         )
 
 
 def _less_ram(compiled: Compiled, report: Report) -> Iterator[Advice]:
     """Every smaller plan has been tried by now, so --optimize ram would not help."""
-    if report.ram_peak and report.operators:
-        layer = peak_layer(report) or max(report.operators, key=lambda each: each.ram_bytes)
+    assert report.ram_peak
+    for layer, _ in fullest_layers(report)[:1]:
         yield (
             _TO_FIT,
             f"Shrink the tensors around {describe_operators(compiled.model, (layer.index,))}, where the "
@@ -147,10 +147,9 @@ def _less_ram(compiled: Compiled, report: Report) -> Iterator[Advice]:
 
 
 def _less_flash(compiled: Compiled, report: Report) -> Iterator[Advice]:
-    heaviest = max(report.operators, key=lambda each: each.flash_bytes, default=None)
-    if heaviest and (size := heaviest.flash_bytes):
+    for heaviest, size in heaviest_layers(report)[:1]:
         yield (
             _TO_FIT,
             f"Narrow {describe_operators(compiled.model, (heaviest.index,))}, or pool before it: it has "
-            f"{size:,} bytes of constants, {size / report.constant_bytes:.0%} of the model's.",
+            f"{size:,} bytes of constants, {share(size, report.constant_bytes)} of the model's.",
         )

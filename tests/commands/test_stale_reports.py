@@ -9,6 +9,7 @@ import sdk
 from sdk import ops
 from sdk.host.progress import Progress
 from sdk.ir import Graph, parameter
+from tests.commands.test_trace import break_kernel
 from tests.support.graphs import weights
 
 X = parameter("x", (1, 8), "float32")
@@ -86,6 +87,13 @@ def test_a_deploy_that_is_killed_has_no_pass_and_the_next_tidies_up(out):
 
 def test_a_failed_build_leaves_its_error(out, monkeypatch):
     monkeypatch.setenv("CFLAGS", "--no-such-flag")
+    with pytest.raises(sdk.ToolError):
+        sdk.deploy(MODEL, out=out)
+    assert verdict(out) == "ERROR"
+
+
+def test_a_device_that_stops_leaves_its_error(out, monkeypatch):
+    break_kernel(monkeypatch, 0, "__builtin_trap();")
     with pytest.raises(sdk.ToolError):
         sdk.deploy(MODEL, out=out)
     assert verdict(out) == "ERROR"

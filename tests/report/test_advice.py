@@ -44,4 +44,9 @@ def test_what_keeps_work_off_the_npu_comes_first():
     layer, weights = ops.Conv2D(padding="same"), constant(np.ones((8, 3, 3, 8)), "int8", Quant.of(0.01))
     graph = Graph([x], layer(ops.Tanh(quant=Quant.of(2**-15))(layer(x, weights)), weights))
     report = sdk.inspect(graph, "corstone300")
-    assert "off the NPU because" in report.suggestions[0]
+    tanh = report.operators[1]
+    assert report.suggestions[0] == (
+        "Change or replace TANH (operator 1). "
+        f"That is {tanh.latency_us_estimated / report.latency_us_estimated:.1%} of the time, "
+        f"and splits the NPU's work into regions. Why not on the NPU: {tanh.reason}."
+    )

@@ -34,7 +34,7 @@ class ArenaDrawing:
     peak: float
 
 
-def draw_arena(memory: MemoryMap, arena_bytes: int) -> ArenaDrawing:
+def draw_arena(memory: MemoryMap, arena_bytes: int, peak_layer: int | None) -> ArenaDrawing:
     ends = list(accumulate(_widths(memory)))
     edges = [0, *(100 * end / ends[-1] for end in ends)]
     up, peak, boxes = 100 / max(arena_bytes, 1), memory.peak_moment, []
@@ -45,7 +45,10 @@ def draw_arena(memory: MemoryMap, arena_bytes: int) -> ArenaDrawing:
         label = _label(each) if width >= _LEAST_LABELLED_WIDTH and height >= _LEAST_LABELLED_HEIGHT else ""
         boxes.append(Box(each, left, each.offset * up, width, height, label, each.first <= peak <= each.last))
     middle = (edges[peak] + edges[peak + 1]) / 2
-    return ArenaDrawing(boxes, len(memory.tenants) - len(boxes), _ticks(memory, edges), middle)
+    ticks = _ticks(memory, edges)
+    if peak_layer is not None:  # Any other number under the peak's line would be taken for its layer.
+        ticks = [(middle, peak_layer), *(each for each in ticks if abs(each[0] - middle) >= _TICK_SPACING)]
+    return ArenaDrawing(boxes, len(memory.tenants) - len(boxes), ticks, middle)
 
 
 def _runs(memory: MemoryMap) -> Iterator[tuple[Sequence[int], list[int]]]:

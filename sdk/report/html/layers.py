@@ -1,13 +1,15 @@
 """The page's table, with a row for each of the file's operators."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sdk.ir import Graph, Value
-from sdk.report.layer_costs import LayerCosts, costliest_layers
+from sdk.report.layer_costs import LayerCosts, Ranking, costliest_layers, fullest_layers, heaviest_layers
 from sdk.report.schema import OperatorReport, Report
 from sdk.report.wording import device_words
+
+_LEADERS = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class LayerRow:
 class LayerTable:
     rows: Sequence[LayerRow]
     costs: LayerCosts
+    leaders: Mapping[str, Ranking]  # These few take most of "cost", "ram" and "flash".
 
     @property
     def cost_by_op(self) -> list[tuple[str, float]]:
@@ -50,7 +53,8 @@ def layer_table(graph: Graph, report: Report) -> LayerTable:
         )
         for each in report.operators
     ]
-    return LayerTable(rows, costs)
+    rankings = {"cost": costs.layers, "ram": fullest_layers(report), "flash": heaviest_layers(report)}
+    return LayerTable(rows, costs, {name: each[:_LEADERS] for name, each in rankings.items()})
 
 
 def _reasons(operator: OperatorReport, report: Report) -> list[str]:

@@ -16,6 +16,7 @@ addEventListener("load", () => {
     advice: all("#advice li").map((each) => each.innerText),
     first_name: text("#layers bdi"),
     rows: shown(),
+    marked: all("tr.wrong").map((row) => row.id),
     boxes: all("#map .box").length,
     past_the_edge: all("body *").filter((each) => each.getBoundingClientRect().right > edge + 1).length,
     narrowest_name: Math.min(...all("#layers .layer").map((cell) => cell.offsetWidth)),
@@ -28,8 +29,10 @@ addEventListener("load", () => {
   all("#layers th").at(-1).click();
   seen.by_flash = shown();
   const filter = document.getElementById("filter");
-  filter.value = "ADD";
-  filter.dispatchEvent(new Event("input"));
-  seen.filtered = shown();
+  for (const [key, words] of [["filtered", "ADD"], ["on_npu", "npu"]]) {
+    filter.value = words;
+    filter.dispatchEvent(new Event("input"));
+    seen[key] = shown();
+  }
   document.body.textContent = "SEEN" + encodeURIComponent(JSON.stringify(seen));
 });

@@ -21,9 +21,10 @@ from sdk.report.memory_map import MemoryMap
 from sdk.report.schema import Difference
 from sdk.report.stages import report_plan
 from sdk.report.wording import details, figures
+from tests.commands.test_trace import break_kernel
+from tests.plugins.ethos_u.support import DIGITS
 from tests.support.compiling import compile_for, imported
 from tests.support.graphs import weights
-from tests.support.shared import model_path
 
 MARKUP = """</title></svg>"><script>document.body.remove()</script> & 'ü'"""
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
@@ -83,8 +84,8 @@ def is_red(colour):
 
 @pytest.fixture(scope="module")
 def over_budget(tmp_path_factory):
-    out = tmp_path_factory.mktemp("kws")
-    report = sdk.deploy(model_path("mlperf_kws"), "corstone300", out=out, budget="ram_bytes=4KiB")
+    out = tmp_path_factory.mktemp("digits")
+    report = sdk.deploy(DIGITS, "corstone300", out=out, budget="ram_bytes=2KiB")
     return report, (out / "report.html").read_text()
 
 
@@ -93,27 +94,31 @@ def test_a_failed_budget_is_a_red_fail_with_the_terminals_figures(over_budget, t
     seen = seen_in(html, tmp_path)
     assert seen["verdict"].startswith("FAIL over budget")
     assert "PASS" not in seen["verdict"]
-    assert "--board corstone300 --budget ram_bytes=4KiB" in seen["verdict"]
+    assert "--board corstone300 --budget ram_bytes=2KiB" in seen["verdict"]
     assert is_red(seen["verdict_colour"])
     assert seen["figures"][1:] == [list(each) for each in details(report)]
     lines = dict(figures(report))
     assert seen["totals"] == {name: lines[name].partition(";")[0] for name in ("Time", "RAM", "Flash")}
     assert seen["advice"] == report.suggestions
-    assert "--ram-limit 4096" in seen["advice"][0]
+    assert "--ram-limit 2048" in seen["advice"][0]
     by_flash = sorted(report.operators, key=lambda each: -each.flash_bytes)
     assert seen["by_flash"] == [f"op{each.index}" for each in by_flash]
 
 
 def test_a_phone_shows_all_of_it(over_budget, tmp_path):
     seen = seen_in(over_budget[1], tmp_path, width=390)
-    assert (seen["past_the_edge"], len(seen["rows"])) == (0, 13)
+    assert (seen["past_the_edge"], len(seen["rows"])) == (0, len(over_budget[0].operators))
     assert seen["narrowest_name"] > 250
 
 
 def test_paper_has_every_layer_and_the_peak(tmp_path):
     report, page = planned(residual(60))
     operators = [replace(each, name=f"layer{each.index}end") for each in report.operators]
-    chromium(page(operators=operators), tmp_path, f"--print-to-pdf={tmp_path}/page.pdf")
+    chromium(
+        page(operators=operators) + "<style>@page { size: A4; }</style>",
+        tmp_path,
+        f"--print-to-pdf={tmp_path}/page.pdf",
+    )
     text = "".join(sheet.extract_text() for sheet in pypdf.PdfReader(tmp_path / "page.pdf").pages)
     assert {int(number) for number in re.findall(r"layer(\d+)end", text)} == set(range(120))
     assert f"Peak: {report.ram_peak.bytes:,} bytes" in " ".join(text.split())
@@ -126,6 +131,16 @@ def test_a_timed_run_shows_what_was_measured(tmp_path):
     assert seen["verdict"].startswith("PASS 8 samples on serial")
     assert not is_red(seen["verdict_colour"])
     assert dict(seen["figures"])["Latency"].startswith("1,234.5 us (measured on serial, median of 5")
+
+
+def test_a_mismatch_is_a_red_fail_that_marks_the_wrong_layer(tmp_path, monkeypatch):
+    break_kernel(monkeypatch, 2, "{0}[3] = {0}[4];")
+    report = sdk.deploy(residual(2), out=tmp_path / "out")
+    seen = seen_in((report.folder / "report.html").read_text(), tmp_path)
+    assert seen["verdict"].startswith("FAIL")
+    assert is_red(seen["verdict_colour"])
+    assert all(words in seen["verdict"] for words in report.mismatches)
+    assert seen["marked"] == ["op2", "op3"]  # The addition is fused into the layer.
 
 
 def test_each_layer_names_those_that_it_reads():
@@ -165,6 +180,7 @@ def test_a_browser_shows_a_mismatch_in_a_thousand_operators(scheme, large_page, 
     assert (seen["scripts"], seen["fetched"], seen["broken_links"], seen["past_the_edge"]) == (2, 0, 0, 0)
     assert len(seen["rows"]) == 1000
     assert set(seen["filtered"]) == {f"op{index}" for index in range(1, 1000, 2)}
+    assert set(seen["on_npu"]) == {f"op{index}" for index in range(1, 1000, 3)}  # All reasons name it too.
     assert seen["boxes"] > 500
     background = luminance(seen["background"])
     assert (background < 0.5) == (scheme == "dark")
