@@ -15,7 +15,15 @@ from sdk.ops.camera import LUMA_BYTE, PIXEL_BYTES, PixelFormat
 from sdk.ops.movement import reshaped
 from sdk.passes.streaming.chain import chained
 
-_NAMES: dict[str, PixelFormat] = {**{name: name for name in PIXEL_BYTES}, "yuyv": "yuv422", "gray": "grey"}
+_NAMES: dict[str, PixelFormat] = {
+    **{name: name for name in PIXEL_BYTES},
+    "rgb565le": "rgb565",
+    "rgb24": "rgb888",
+    "yuyv": "yuv422",
+    "yuy2": "yuv422",
+    "gray": "grey",
+    "grayscale": "grey",
+}
 _LONGEST_SIDE = 4096
 
 
@@ -41,7 +49,7 @@ def with_camera(model: Model, camera: str, reading: Reading) -> Model:
 
 
 def _parsed(camera: str) -> tuple[PixelFormat, int, int]:
-    given = re.fullmatch(r"\s*(\w+)\s*:\s*(\d{1,9})\s*x\s*(\d{1,9})\s*", camera.lower())
+    given = re.fullmatch(r"\s*(\w+)\s*:\s*(\d{1,9})\s*[x\u00d7]\s*(\d{1,9})\s*", camera.lower())
     if not given or given[1] not in _NAMES:
         raise UserError(
             f"--camera {camera!r} is not FORMAT:WxH. Write it like rgb565:320x240, with one of the formats "

@@ -94,6 +94,14 @@ def test_pictures_become_frames_in_the_documented_byte_order(format_, loss, tmp_
     assert np.abs(seen - np.asarray(Image.open(path))).max() <= loss
 
 
+@pytest.mark.parametrize(
+    ("camera", "format_"),
+    [("YUY2:6X4", "yuv422"), ("rgb565le:6\u00d74", "rgb565"), ("Grayscale: 6 x 4", "grey")],
+)
+def test_other_spellings(camera, format_):
+    assert f"a 6x4 {format_} frame" in sdk.inspect(unchanged((1, 4, 4, 3)), camera=camera).notes[0]
+
+
 def test_the_frame_is_not_copied():
     report = sdk.inspect(model_path("tflm_person_detect"), "mps2-an386", camera="rgb565:320x240")
     assert report.inputs[0].shape == [1, 240, 320, 2]
