@@ -59,10 +59,20 @@ def skipping_bytes(graph: Graph, has_npu: bool) -> Counter[Node]:
             carried[barriers[passed.bit_length() - 1]] += size
             passed ^= 1 << passed.bit_length() - 1
     for node in carried:
-        is_stored = all(user and isinstance(user.op, ops.Concat) for user in graph.users[node.output])
-        if isinstance(node.op, ops.Resize) and is_stored and (node.output.type.is_float or not has_npu):
+        on_cpu = node.output.type.is_float or not has_npu
+        if isinstance(node.op, ops.Resize) and on_cpu and _is_joined_for_layers(node.output, graph):
             carried[node] += node.output.type.nbytes
     return carried
+
+
+def _is_joined_for_layers(value: Value, graph: Graph) -> bool:
+    """Any other reader of a concatenation might be fused with it, so that neither is stored."""
+    return all(
+        join
+        and isinstance(join.op, ops.Concat)
+        and all(user and isinstance(user.op, ops.Matrix) for user in graph.users[join.output])
+        for join in graph.users[value]
+    )
 
 
 def _past_conversions(reader: Node, graph: Graph) -> Node:

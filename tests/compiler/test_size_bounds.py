@@ -67,9 +67,12 @@ def test_a_hopeless_u_net_is_refused_without_compiling(monkeypatch):
         sdk.inspect(Graph([x], [mask]), "corstone300")
 
 
-def test_an_upsampled_tensor_counts_where_the_cpu_must_store_it():
+@pytest.mark.parametrize(
+    ("reader", "tensors"), [(lambda y: ops.Conv2D()(y, ones(1, 1, 1, 64)), 2), (ops.ReduceMax((3,)), 1)]
+)
+def test_an_upsampled_tensor_counts_where_the_cpu_must_store_it(reader, tensors):
     x = parameter("x", (1, 6, 6, 1), "float32")
     skip = ops.Conv2D()(x, ones(32, 1, 1, 1))
-    graph = Graph([x], [ops.Conv2D()(ops.Concat(3)(skip, halved_and_doubled(skip)), ones(1, 1, 1, 64))])
+    graph = Graph([x], [reader(ops.Concat(3)(skip, halved_and_doubled(skip)))])
     (bound,) = size_bounds.skipping_bytes(graph, True).values()
-    assert bound == 2 * 36 * 32 * 4 <= sdk.inspect(graph, optimize="ram").arena_bytes
+    assert bound == tensors * 36 * 32 * 4 <= sdk.inspect(graph, optimize="ram").arena_bytes
