@@ -45,6 +45,12 @@ def test_a_long_window_is_computed_at_compile_time():
     assert {each.op.name for each in model.graph.nodes} == {"reshape", "stft"}
 
 
+def test_a_window_outside_a_transform_is_stored_too():
+    nodes = [node("HammingWindow", "length", "w"), node("Mul", "x,w")]
+    graph = assert_matches_runtime(nodes, {"x": random(1, 400)}, {"length": 400}, tolerance=1e-2).graph
+    assert [each.op.name for each in graph.nodes] == ["mul"]
+
+
 def test_a_power_spectrum_with_the_frames_last_is_one_transform():
     nodes = [
         node("HannWindow", "length", "w"),

@@ -10,13 +10,13 @@ from sdk.frontends.onnx.node import OnnxNode
 from sdk.frontends.onnx.reader import ProtoReader
 from sdk.frontends.onnx.rows import Content, OnnxRows
 from sdk.frontends.onnx.schemas import schema_of
-from sdk.ir import TypeRuleError, Value
+from sdk.ir import TypeRuleError, Value, constant
 
 ROWS = OnnxRows()
 
 OPERATORS = """
-    AffineGrid Attention BlackmanWindow CausalConvWithState Celu CenterCropPad GeGLU GroupedMatMul
-    HammingWindow HannWindow LinearAttention LogCumSumExp RotaryEmbedding Shrink SwiGLU ThresholdedRelu
+    AffineGrid Attention CausalConvWithState Celu CenterCropPad GeGLU GroupedMatMul
+    LinearAttention LogCumSumExp RotaryEmbedding Shrink SwiGLU ThresholdedRelu
 """.split()  # noqa: SIM905 (a list would take a line for each)
 
 
@@ -61,3 +61,12 @@ def _by_definition(node: OnnxNode) -> Sequence[Content | None]:
     if not function.body.nodes:
         raise TypeRuleError("the standard does not define it for these inputs and attributes")
     return node.scope.call_function(node, function, {"": opset, **function.opsets})
+
+
+@ROWS.reads("BlackmanWindow", "HammingWindow", "HannWindow")
+def _window(node: OnnxNode) -> Value:
+    """Store the window, whose cosines would take far longer in each run than a transform does."""
+    (window,) = _by_definition(node)
+    assert isinstance(window, Value)
+    weights = node.scope.constants.of(window)
+    return window if weights is None else constant(weights)

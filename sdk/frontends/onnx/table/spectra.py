@@ -38,7 +38,7 @@ def _length(node: OnnxNode, position: int, default: int) -> int:
 )
 def _stft(node: OnnxNode) -> Value:
     x, window = node.input(0), node.optional(2)
-    # A window that the file computes, as with HannWindow, would take far longer than the transform.
+    # The file may compute the window, as by padding a shorter one, and the fast kernels need a constant.
     if window and (weights := node.known(2)) is not None:
         window = constant(weights)
     require(x.type.rank >= 2 and x.shape[2:] in ((), (1,)), "the signal must be real")
