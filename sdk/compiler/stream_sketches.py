@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from sdk.compiler.operation_count import node_operations
 from sdk.ir import Graph, Node
@@ -10,20 +11,31 @@ from sdk.passes.context import Reuse
 from sdk.passes.streaming.tracks import Tracks, plan_rows
 
 _STEP_OPERATIONS = 300  # Starting a step takes about as long as this many multiplies.
+# Moving a byte takes as long as so many multiplies. That depends on the memory, so both ends are tried.
+_BYTE_COSTS_ON_CPU, _BYTE_COSTS_WITH_ACCELERATOR = (1, 4), (1, 128)
 _NEARLY_AS_LITTLE = 1.2  # Within this factor of the least work, fewer steps may well be quicker.
 _MOST_DEPTHS = 48  # Each takes a walk over the graph, so a deeper one has only some of its depths sketched.
 
 
 @dataclass(frozen=True)
 class Sketch:
-    """This is one way to stream at this `hop`. Its `work` counts multiplies, and bytes that are shifted."""
+    """This is one way to stream at this `hop`."""
 
     hop: int
     reuse: Reuse
-    work: float
+    multiplies: float  # These include what its further steps take to start.
     state_bytes: int
+    reread_bytes: int  # A layer that computes both ends of the window reads its weights twice.
     stride: int  # This is the least hop that is a whole number of rows wherever rows are kept.
     operators: frozenset[int]  # These compute only some of their rows.
+
+    @property
+    def work(self) -> float:
+        return self.multiplies + self.state_bytes
+
+    def cost(self, byte_cost: int) -> float:
+        """Return the work with slower memory. Only then does reading weights add to the multiplies."""
+        return self.work + (byte_cost - 1) * (self.state_bytes + self.reread_bytes)
 
     @property
     def phases(self) -> int:
@@ -45,7 +57,7 @@ def sketches_of(graph: Graph, tracks: Tracks) -> list[Sketch]:
 
 
 def _sketch(graph: Graph, tracks: Tracks, reuse: Reuse, operations: Mapping[Node, int]) -> Sketch:
-    work, state_bytes, stride, operators = float(sum(operations.values())), 0, 1, set[int]()
+    work, state_bytes, reread, stride, operators = float(sum(operations.values())), 0, 0, 1, set[int]()
     for value, plan in plan_rows(graph, tracks, reuse).items():
         assert value.node
         track = tracks.of[value]
@@ -56,16 +68,19 @@ def _sketch(graph: Graph, tracks: Tracks, reuse: Reuse, operations: Mapping[Node
         if whole := operations.get(value.node):
             work += whole * (sum(map(len, plan.computed)) / track.length - 1)
             work += _STEP_OPERATIONS * (len(plan.computed) - 1)
+            weights = sum(each.type.nbytes for each in value.node.inputs if each.is_constant)
+            reread += weights * (len(plan.computed) - 1)
         if plan.computed != [range(track.length)]:
             operators |= value.node.origin
-    return Sketch(tracks.hop, reuse, work + state_bytes, state_bytes, stride, frozenset(operators))
+    return Sketch(tracks.hop, reuse, work, state_bytes, reread, stride, frozenset(operators))
 
 
-def promising(sketches: Sequence[Sketch]) -> list[Sketch]:
+def promising(sketches: Sequence[Sketch], has_accelerator: bool) -> list[Sketch]:
     """Return those that may be the fastest, beginning with the one that streams nothing."""
-    least = min(sketches, key=lambda each: each.work)
-    shallow = next(each for each in sketches if each.work <= least.work * _NEARLY_AS_LITTLE)
-    return [sketches[0], _least_in_one_phase(sketches), shallow, least]
+    byte_costs = _BYTE_COSTS_WITH_ACCELERATOR if has_accelerator else _BYTE_COSTS_ON_CPU
+    least = [min(sketches, key=partial(Sketch.cost, byte_cost=each)) for each in byte_costs]
+    shallow = next(each for each in sketches if each.work <= least[0].work * _NEARLY_AS_LITTLE)
+    return [sketches[0], _least_in_one_phase(sketches), shallow, *least]
 
 
 def with_cheap_hop(graph: Graph, tracks: Tracks) -> Sketch | None:

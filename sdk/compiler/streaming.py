@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from sdk.compiler.compiled import Compiled, describe_operators
 from sdk.compiler.latency import total_cycles
+from sdk.compiler.smaller_on_cpu import uses_accelerator
 from sdk.compiler.stream_sketches import Sketch, promising, sketches_of, with_cheap_hop
 from sdk.ir import Graph
 from sdk.ir.model import Model
@@ -44,7 +45,7 @@ def streamed_plans(model: Model, simplified: Graph, plans_for: Callable[[Reuse],
             with closing(plans_for(sketch.reuse)) as plans:
                 return next(plans)
 
-        best = min(promising(sketches), key=lambda each: total_cycles(fastest(each)))
+        best = min(promising(sketches, uses_accelerator(whole)), key=lambda each: total_cycles(fastest(each)))
 
         def candidates() -> Iterator[tuple[Compiled, Sketch]]:
             yield fastest(last := best), best
