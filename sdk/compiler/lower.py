@@ -122,12 +122,12 @@ def _update_state(
 
 
 def _first_reader(graph: Graph, value: Value) -> frozenset[int]:
-    """Return the origin of the first node that has one, among those that the value goes through."""
+    """Return the origin of the first node that has one and has code, of those that the value goes through."""
     for node in filter(None, graph.users[value]):
-        origin = node.origin
+        origin = own = frozenset() if isinstance(node.op, ops.Reshape | ops.Squeeze) else node.origin
         if isinstance(node.op, Call):
             origin = _first_reader(node.op.function, node.op.function.params[node.inputs.index(value)])
-        if origin := origin or node.origin or _first_reader(graph, node.outputs[0]):
+        if origin := origin or own or _first_reader(graph, node.outputs[0]):
             return origin
     return frozenset()
 

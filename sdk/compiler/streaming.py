@@ -71,15 +71,20 @@ def streamed_plans(model: Model, simplified: Graph, plans_for: Callable[[Reuse],
 
 
 def _gain_note(compiled: Compiled, whole: Compiled, sketch: Sketch, why_whole: str) -> str:
-    window, count = compiled.model.window, len(sketch.operators)
+    model, window, count = compiled.model, compiled.model.window, len(sketch.operators)
     assert window
     taken = f"Each run takes the newest {window.hop:,} of {window.length:,} entries on axis {window.axis}"
+    first, *others = window.whole.graph.inputs
+    if others:  # Converters reorder inputs, so the first may not be the one that the user expects.
+        taken += f" of {first.name!r} and all of each other input"
     if not count:
         return f"{taken}, and computes the whole window, since {why_whole}."
+    why = "Rows are kept between runs" if sketch.state_bytes else "The outputs depend on no older entries"
     share = total_cycles(compiled) / total_cycles(whole)
+    where = " on the CPU" if compiled.board.npu and not uses_accelerator(whole) else ""
     return (
-        f"{taken}. Rows are kept between runs for {count} of the {len(compiled.model.operators)} operators, "
-        f"so it takes an estimated {share:.2g} of a whole window's time."
+        f"{taken}. {why}, so {count} of the {len(model.operators)} operators compute only some rows, "
+        f"and a run takes an estimated {share:.2g} of a whole window's time{where}."
     )
 
 
@@ -90,7 +95,7 @@ def _cheap_hop_note(model: Model, tracks: Tracks, chosen: Sketch, cheap: Sketch)
     option = (
         f"a front end that gives {cheap.hop:,} in a run" if model.feature_window else f"--hop {cheap.hop}"
     )
-    effect, gain = "no rows are kept", f"has about {cheap.work / chosen.work:.2g} times the work"
+    effect, gain = "no rows are kept", f"has about {cheap.work / chosen.work:.2g} times the work in a run"
     if chosen.phases > 1:
         effect = f"up to {chosen.phases:,} sets of rows are kept"
         gain += f", and keeps {cheap.state_bytes:,} bytes in place of {chosen.state_bytes:,}"

@@ -6,12 +6,14 @@ from dataclasses import asdict, replace
 from importlib import metadata
 from typing import TYPE_CHECKING
 
+from sdk import ops
 from sdk.compiler.compiled import Compiled
 from sdk.compiler.footprint import ample_stack, flash_estimate, memory_uses, ram_estimate
 from sdk.compiler.latency import step_times
 from sdk.compiler.refusals import TooLarge
 from sdk.hardware.board import Board
 from sdk.hardware.core_timing import UNKNOWN_CORE
+from sdk.ir import Call, Node
 from sdk.program import Block, Step, WhileLoop
 from sdk.report.advice import suggest
 from sdk.report.memory_map import MemoryMap
@@ -229,8 +231,12 @@ def _operators(
     npu_is_off: bool,
 ) -> list[OperatorReport]:
     # An operator that is split between the two counts as the CPU's, since that is what needs a reason.
-    in_rising_weight = sorted(steps, key=lambda step: (step.device == "cpu", step.kernel != "copy"))
-    main_steps = {index: step for step in in_rising_weight for index in step.operators}
+    # Other steps of it may only move the rows that it keeps.
+    moving = {at for each in compiled.program.computed if _only_moves(each.node) for at in each.steps}
+    weights = [
+        (step.device == "cpu", step.kernel != "copy", at not in moving, at) for at, step in enumerate(steps)
+    ]
+    main_steps = {index: steps[at] for *_, at in sorted(weights) for index in steps[at].operators}
     if compiled.board.npu:
         usual = "it runs inside a loop or branch, which the CPU controls"
     else:
@@ -262,6 +268,11 @@ def _operators(
             )
         )
     return reports
+
+
+def _only_moves(node: Node) -> bool:
+    inner = node.op.function.nodes if isinstance(node.op, Call) else [node]
+    return all(isinstance(each.op, ops.Movement) for each in inner)
 
 
 def _kernel_words(step: StepReport) -> str:
