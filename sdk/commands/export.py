@@ -26,7 +26,7 @@ from sdk.report.schema import Report
 from sdk.report.stages import report_plan
 from sdk.verify.evidence import evidence_notes
 from sdk.verify.half_precision import require_near_float32
-from sdk.verify.reference import Reference
+from sdk.verify.reference import Expectation, Reference
 
 # What each format adds to the library: templates by path. PREFIX stands for --name.
 _FORMATS = {
@@ -45,7 +45,8 @@ _FORMATS = {
 }
 _RTOS_HOOKS = {"freertos": "sdk_freertos.c", "cmsis-rtos2": "sdk_cmsis_rtos2.c"}
 _COMPUTED_SAMPLES = 8  # These show whether the outputs move. Half precision is held to float32 on all.
-_MEASURED_SAMPLES = 3  # These set the tolerances of the self-test, which has only the first.
+_MEASURED_SAMPLES = 3  # These set the tolerances of the self-test, which usually has only the first.
+_MOST_TESTED_HOPS = 64  # The self-test fills a sliding window, since its first hop tests no kept rows.
 
 
 @command(ExportOptions)
@@ -70,24 +71,33 @@ def export(options: ExportOptions, plugins: Plugins) -> Report:
         raise UserError(f"The NPU of {board.name} has only one driver. Leave out --vendor-driver.")
     with options.progress.stage("Reference"):
         data = data or stages.read_samples(model, options)
-        count = None if options.precision == "fp16" else _COMPUTED_SAMPLES
+        runs = min(model.filling_runs, len(data.samples), _MOST_TESTED_HOPS)
+        count = None if options.precision == "fp16" else max(runs, _COMPUTED_SAMPLES)
         reference = Reference.of(compiled, data.samples[:count])
-        expectation = reference.expectation(data.outputs and data.outputs[:count], _MEASURED_SAMPLES)
+        expectation = reference.expectation(
+            data.outputs and data.outputs[:count], max(runs, _MEASURED_SAMPLES)
+        )
         require_right_passes(compiled, data.samples)
         float32_error = require_near_float32(compiled, expectation)
-    expected = expectation.outputs
-    test = SelfTest(data.samples[0], expected[0], expectation.tolerances(0, expected[0]))
+    test = _self_test(expectation, runs)
     files = _files(options, title, compiled, test, plugins.library_architecture(board))
     files |= stand_in_files(board, plugins)
     report = report_plan(compiled, stages.npu_is_off(options, plugins))
     notes = [*data.notes, *report.notes, *_notes(options, compiled, reference)]
-    notes += evidence_notes(expected, reference.constant_outputs)
+    notes += evidence_notes(expectation.outputs, reference.constant_outputs)
     report = replace(report, notes=notes, float32_error=float32_error)
     path = stages.output_folder(options, title, board.name, options.format)
     with OutputFolder(path) as folder:
         folder.begin(files, later=[REPORT])
         folder.add(REPORT, report.to_json().encode())
     return replace(report, folder=path)
+
+
+def _self_test(expectation: Expectation, runs: int) -> SelfTest:
+    """Play the first samples, though in floats only as many as have had their tolerances measured."""
+    last = min(runs, len(expectation.measured) or runs) - 1
+    samples, outputs = expectation.reference.samples, expectation.outputs[last]
+    return SelfTest(samples[last], outputs, expectation.tolerances(last, outputs), earlier=samples[:last])
 
 
 def _files(

@@ -12,7 +12,7 @@ from sdk.c.syntax import c_string_lines
 
 @dataclass(frozen=True)
 class SelfTest:
-    """The test runs one sample from the initial state.
+    """The test runs one sample from the initial state, after any `earlier` ones, whose outputs it ignores.
 
     A tolerance is absolute, for all of an output's elements or for each: 0 is exact and inf accepts anything.
     """
@@ -21,10 +21,12 @@ class SelfTest:
     outputs: Sequence[NDArray[Any]]
     tolerances: Sequence[float | NDArray[Any]]
     is_stored: bool = True  # Otherwise the image runs zeros at boot, and accepts any output.
+    earlier: Sequence[Sequence[NDArray[Any]]] = ()  # Only an exported test has these.
 
     @property
     def input_strings(self) -> list[list[str]]:
-        return [c_string_lines(values.tobytes()) for values in self.inputs]
+        by_input = zip(*self.earlier, self.inputs, strict=True)
+        return [c_string_lines(b"".join(values.tobytes() for values in runs)) for runs in by_input]
 
     @property
     def ranges(self) -> list["Expected"]:

@@ -1,16 +1,24 @@
 """`--hop` on the device, against TensorFlow Lite Micro on each whole window."""
 
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import sdk
+from sdk import ops
+from sdk.compiler import lower as lowering
+from sdk.ir import Graph, parameter
 from sdk.passes.streaming import stream
 from tests.support.deploying import assert_same_outputs, deploy_verified, device_outputs
+from tests.support.graphs import weights
 from tests.support.oracles import tflm
 from tests.support.shared import model_path
 from tests.support.windows import windows_of
 
 SWW, KWS = model_path("mlperf_sww"), model_path("mlperf_kws")
+SELF_TEST_MAIN = Path(__file__).with_name("export") / "self_test_main.c"
 LEVELS = np.linspace(-100, 100, 7)
 
 
@@ -46,7 +54,8 @@ def test_rows_are_kept_on_the_npu_too(tmp_path):
     report = deploy_verified(model_path("mlperf_icl"), tmp_path, "corstone300", hop=4)
     whole = sdk.inspect(model_path("mlperf_icl"), "corstone300")
     assert "npu" in {step.device for step in report.steps}
-    assert report.latency_us_estimated < whole.latency_us_estimated
+    # The way with the fewest multiplies is slower than a whole window: the NPU must move all that is kept.
+    assert report.latency_us_estimated < 0.88 * whole.latency_us_estimated
 
 
 def test_less_is_kept_in_less_ram_and_never_at_a_loss():
@@ -99,6 +108,56 @@ def test_rows_that_start_wrong_fail_a_default_deploy_and_an_export(monkeypatch, 
     assert not sdk.deploy(SWW, hop=1, out=tmp_path / "deploy").verified
     with pytest.raises(sdk.ToolError, match="differs from the model"):
         sdk.export(SWW, hop=1, out=tmp_path / "export")
+
+
+def small_network():
+    x = parameter("x", (1, 24, 1, 2), "float32")
+    y = ops.MaxPool2D((2, 1), (2, 1))(ops.Conv2D()(x, weights(32, 5, 1, 2)))
+    y = ops.Mean((1, 2))(ops.Conv2D()(y, weights(32, 3, 1, 32)))
+    gain = parameter("gain", (1, 32), "float32")
+    return Graph([x, gain], [y * gain])
+
+
+def shift_nothing(monkeypatch):
+    """Lower the shift of the last layer's rows so that they stay where they are."""
+    right = lowering.shifted_state
+    monkeypatch.setattr(lowering, "shifted_state", lambda graph: right(graph) | {graph.results[-1]: 0})
+
+
+def read_another_phase(monkeypatch):
+    right = stream._of_phase
+
+    def wrong(joined, track, *rows):
+        older, newer = ops.Split(track.axis, (1, joined.shape[track.axis] - 1)).apply(joined)
+        return right(ops.Concat(track.axis)(newer, older), track, *rows)
+
+    monkeypatch.setattr(stream, "_of_phase", wrong)
+
+
+@pytest.mark.parametrize(("plant", "hop"), [(shift_nothing, 2), (read_another_phase, 1)])
+def test_a_fault_in_the_kept_rows_fails_a_default_deploy_at_its_layer(plant, hop, monkeypatch, tmp_path):
+    plant(monkeypatch)
+    report = sdk.deploy(small_network(), hop=hop, out=tmp_path)
+    assert not report.verified
+    assert "(operator " in report.mismatches[-1]
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+@pytest.mark.parametrize("model", [small_network, lambda: SWW], ids=["float", "int8"])
+def test_the_exported_self_test_needs_the_kept_rows_to_move(model, is_broken, monkeypatch, tmp_path):
+    if is_broken:
+        shift_nothing(monkeypatch)
+    sdk.export(model(), hop=2, out=tmp_path)
+    subprocess.run(["gcc", "-I.", SELF_TEST_MAIN, *tmp_path.glob("*.c"), "-lm"], cwd=tmp_path, check=True)
+    assert subprocess.run(["./a.out"], cwd=tmp_path).returncode == is_broken
+
+
+def test_the_report_names_the_input_that_slides_and_each_layers_own_kernel():
+    report = sdk.inspect(small_network(), "corstone300", hop=1)
+    assert "on axis 1 of 'x' and all of each other input" in report.notes[0]
+    assert "of a whole window's time on the CPU" in report.notes[0]
+    kernels = [each.kernel.split()[0] for each in report.operators[:3]]
+    assert kernels == ["conv2d", "max_pool2d", "conv2d"]
 
 
 def test_whole_windows_are_scored_as_without_a_hop():
