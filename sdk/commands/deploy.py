@@ -67,11 +67,11 @@ def deploy(options: DeployOptions, plugins: Plugins) -> Report:
     It raises UserError or ToolError. Outputs that differ are no error: see the report's `verified`.
     """
     title, board = stages.model_title(options.model, options.name), str(options.board)
-    with suppress(UserError):  # This comes up again once an earlier report is out of the way.
+    with suppress(UserError):  # A page needs the board's name even if there is no such board.
         board = plugins.find_board(options.board).name
     path, spelled = stages.output_folder(options, title, board), all_options(options, board)
 
-    def page_for(error: BaseException | None) -> bytes:
+    def page_for(error: BaseException) -> bytes:
         if not isinstance(error, TooLarge):
             return render_unfinished(title, board, spelled, error)
         memory = MemoryMap.of(error.compiled)

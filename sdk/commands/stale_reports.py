@@ -1,10 +1,11 @@
-"""A folder's report is that of the last command, so that an earlier PASS cannot be taken for this one's."""
+"""A command that fails takes the folder's old report away, so that its PASS cannot be taken for a new one."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sdk.commands.built_folder import PAGE, REPORT
+from sdk.compiler.refusals import NoRoom
 from sdk.errors import UserError
 from sdk.project.folder import MANIFEST, OutputFolder
 
@@ -13,27 +14,26 @@ PREVIOUS = "previous"
 
 @contextmanager
 def withdrawing_reports(
-    path: Path, page_for: Callable[[BaseException | None], bytes] | None = None
+    path: Path, page_for: Callable[[BaseException], bytes] | None = None
 ) -> Iterator[None]:
-    """Move a folder's reports to previous/ before the block, which may be killed, and again if it fails.
-
-    `page_for` gives the page that takes their place, from the error or from None while there is none.
-    """
-
-    def withdraw(error: BaseException | None) -> None:
-        if not (path / MANIFEST).is_file():
-            return
-        # Whatever is wrong with the folder, the command meets it too, or has an error that matters more.
-        with suppress(UserError), OutputFolder(path) as folder:
-            if folder.holds(REPORT):  # Without it, the page is itself one that took a report's place.
-                for name in filter(folder.holds, (REPORT, PAGE)):
-                    folder.move(name, f"{PREVIOUS}/{name}")
-            if page_for:
-                folder.add(PAGE, page_for(error))
-
-    withdraw(None)
+    """Move a folder's reports to previous/ if the block fails. `page_for` gives a page in their place."""
     try:
         yield
     except BaseException as error:
-        withdraw(error)
+        if (path / MANIFEST).is_file():
+            # Whatever is wrong with the folder, the command's own error matters more.
+            with suppress(UserError), OutputFolder(path) as folder:
+                _withdraw(folder, error, page_for)
         raise
+
+
+def _withdraw(
+    folder: OutputFolder, error: BaseException, page_for: Callable[[BaseException], bytes] | None
+) -> None:
+    if folder.holds(REPORT):  # Without it, the page is itself one that took a report's place.
+        if isinstance(error, UserError) and not isinstance(error, NoRoom):
+            return  # Bad input has not reached the folder, and must not spoil the earlier results.
+        for name in filter(folder.holds, (REPORT, PAGE)):
+            folder.move(name, f"{PREVIOUS}/{name}")
+    if page_for:
+        folder.add(PAGE, page_for(error))

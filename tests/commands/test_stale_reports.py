@@ -1,4 +1,4 @@
-"""However a command fails, its folder's report is not an earlier PASS, and nothing is lost."""
+"""A deploy that fails leaves no earlier PASS as its report, and a mistake in the command costs nothing."""
 
 import re
 import shutil
@@ -60,9 +60,6 @@ def out(passed, tmp_path):
     ("options", "word"),
     [
         ({"ram_limit": 8}, "DOES NOT FIT"),
-        ({"model": "missing.tflite"}, "ERROR"),
-        ({"board": "missing"}, "ERROR"),
-        ({"budget": "speed=1"}, "ERROR"),
         ({"progress": At("Reference", interrupt)}, "UNFINISHED"),
     ],
 )
@@ -77,10 +74,27 @@ def test_a_refusal_sets_the_reports_aside_and_changes_nothing_else(options, word
     assert after == {f"previous/{name}" if name in REPORTS else name: data for name, data in before.items()}
 
 
-def test_a_deploy_that_is_killed_has_no_pass_and_the_next_tidies_up(out):
+@pytest.mark.parametrize(
+    "mistake", [{"model": "missing.tflite"}, {"board": "missing"}, {"budget": "speed=1"}]
+)
+def test_a_mistake_in_the_command_leaves_the_earlier_deploy_whole(mistake, out):
+    before = contents(out)
+    with pytest.raises(sdk.UserError):
+        sdk.deploy(**{"model": MODEL, "out": out, **mistake})
+    assert contents(out) == before
+
+
+def test_new_firmware_never_lies_beside_an_old_report(out):
     seen = []
-    assert sdk.deploy(MODEL, out=out, progress=At("Compile", lambda: seen.append(verdict(out)))).verified
-    assert seen == ["UNFINISHED"]
+    progress = At("Run", lambda: seen.append([(out / name).exists() for name in REPORTS]))
+    assert sdk.deploy(MODEL, out=out, progress=progress).verified
+    assert seen == [[False, False]]
+
+
+def test_the_next_deploy_tidies_up(out):
+    with pytest.raises(sdk.UserError, match="too few"):
+        sdk.deploy(MODEL, out=out, ram_limit=8)
+    assert sdk.deploy(MODEL, out=out).verified
     assert not (out / "previous").exists()
     assert (out / "notes.txt").read_text() == "mine"
 
@@ -116,8 +130,8 @@ def test_the_users_own_files_of_those_names_stay(out):
     assert not (out / "report.json").exists()
 
 
-def test_a_run_that_is_refused_sets_the_last_ones_report_aside(passed, tmp_path):
+def test_a_run_that_stops_leaves_no_report_of_the_last(passed, tmp_path):
     assert sdk.run(passed, out=tmp_path).verified
-    with pytest.raises(sdk.UserError):
-        sdk.run(passed, out=tmp_path, runner="missing")
-    assert [path.parent.name for path in tmp_path.rglob("report.json")] == ["previous"]
+    with pytest.raises(KeyboardInterrupt):
+        sdk.run(passed, out=tmp_path, progress=At("Run", interrupt))
+    assert not (tmp_path / "report.json").exists()

@@ -83,12 +83,7 @@ def test_a_deploy_stops_at_an_old_file_that_the_user_has_edited(home):
     before = contents(folder)
     with pytest.raises(sdk.UserError, match=r"model/model\.c"):
         sdk.deploy(DIGITS, out=folder)
-    for name in ("report.html", "report.json"):  # They are set aside, so as not to pass for this deploy's.
-        (folder / "previous" / name).replace(folder / name)
-    after = contents(folder)
-    assert {path.name for path in before | after if before.get(path) != after.get(path)} == {
-        ".sdk-files.json"
-    }
+    assert contents(folder) == before
 
 
 def test_a_trained_model_deploys_over_its_own_folder_and_stays(home):

@@ -42,13 +42,13 @@ def render_page(compiled: Compiled, memory: MemoryMap, report: Report, title: st
     )
 
 
-def render_unfinished(title: str, board: str, options: str, error: BaseException | None) -> bytes:
-    """Return the page of a deploy that has no report, because `error` has ended it or nothing has yet."""
+def render_unfinished(title: str, board: str, options: str, error: BaseException) -> bytes:
+    """Return the page of a deploy that has no report, because `error` has ended it."""
     if isinstance(error, Exception):
         words = full_message(error) if isinstance(error, SdkError) else repr(error)
         verdict = "DOES NOT FIT" if isinstance(error, NoRoom) else "ERROR", words
     else:
-        verdict = "UNFINISHED", f"this deploy {'was' if error else 'is still running, or was'} interrupted"
+        verdict = "UNFINISHED", "this deploy was interrupted"
     return _rendered("unfinished.html.j2", title=title, board=board, options=options, verdict=verdict)
 
 
