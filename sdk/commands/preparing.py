@@ -14,7 +14,7 @@ from sdk.errors import UserError
 from sdk.frontends.channels_last import channel_axes
 from sdk.hardware.board import Board
 from sdk.ir.model import Model
-from sdk.passes.streaming.window import sliding
+from sdk.passes.streaming.window import sliding, window_axis
 from sdk.registry.plugins import Plugins
 
 
@@ -41,16 +41,17 @@ def prepare_model(options: InspectOptions | EvaluateOptions, board: Board, plugi
 
 def _slid(model: Model, hop: int, axis: int | None) -> Model:
     """In PyTorch's layout the first long axis, which is the default, holds the channels and not the time."""
-    slid = sliding(model, hop, axis)
-    if axis is not None or not slid.window:
-        return slid
-    x, taken = model.graph.inputs[0], slid.window.axis
+    slid, x = sliding(model, hop, axis), model.graph.inputs[0]
+    taken, notes = window_axis(x, hop, axis), list(model.notes)
+    if not slid.window:
+        notes.append(f"A hop of {hop:,} is all of axis {taken}, so each run takes a whole window.")
     later = [index for index, size in enumerate(x.shape) if index > taken and size > hop]
-    if not later or channel_axes(model.graph).get(x) != taken:
-        return slid
-    options = " or ".join(f"--hop {index}={hop}" for index in later)
-    note = f"--hop slides along axis {taken}, which holds the input's channels. For time, give {options}."
-    return replace(slid, notes=[*slid.notes, note])
+    if axis is None and later and channel_axes(model.graph).get(x) == taken:
+        options = " or ".join(f"--hop {index}={hop}" for index in later)
+        notes.append(
+            f"--hop slides along axis {taken}, which holds the input's channels. For time, give {options}."
+        )
+    return replace(slid, notes=notes)
 
 
 def _hop(text: int | str) -> tuple[int, int | None]:

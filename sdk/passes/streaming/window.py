@@ -37,7 +37,7 @@ def sliding(model: Model, hop: int, axis: int | None = None) -> Model:
     if not graph.inputs:
         raise UserError("The model has no input for --hop to slide over. Leave the option out.")
     whole = graph.inputs[0]
-    axis = _checked_axis(whole, hop, axis)
+    axis = window_axis(whole, hop, axis)
     if hop == whole.shape[axis]:
         return model
     newest = Value(with_length(whole.type, axis, hop), whole.name)
@@ -66,7 +66,8 @@ def with_length(tensor: TensorType, axis: int, length: int) -> TensorType:
     return tensor.with_shape((*tensor.shape[:axis], length, *tensor.shape[axis + 1 :]))
 
 
-def _checked_axis(value: Value, hop: int, axis: int | None) -> int:
+def window_axis(value: Value, hop: int, axis: int | None) -> int:
+    """Return the axis along which the input slides, or refuse a hop that it cannot take."""
     long_axes = [index for index, size in enumerate(value.shape) if size > 1]
     described = f"Input {value.name!r} has shape {value.shape}"
     if not long_axes:
