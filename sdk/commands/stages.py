@@ -30,7 +30,7 @@ from sdk.compiler.compiled import Compiled
 from sdk.compiler.refusals import check_early
 from sdk.compiler.remedies import quantize_advice
 from sdk.data import DataSet, Input, Reading, are_files, open_data, sound_files
-from sdk.data.windows import in_hops
+from sdk.data.windows import entry_graph, in_hops, signal_in_hops
 from sdk.errors import UserError
 from sdk.frontends.frontend import ImportSettings, InputShapes
 from sdk.frontends.load import load
@@ -92,24 +92,30 @@ def import_model(source: ModelSource, plugins: Plugins, settings: ImportSettings
 
 
 def _open_data(given: Input, model: Model, reading: Reading, labelled: bool = False) -> DataSet:
-    """Data for a sliding window may hold its hops, whole windows, or recordings of any length."""
+    """Data for a sliding window may hold its hops, whole windows, one signal, or recordings."""
     if (model.window or model.frame) and not camera_node(model.graph) and (files := sound_files(given)):
         from sdk.data.recordings import read_recordings  # It loads a native library.
 
         return read_recordings(files, model, reading, labelled)
-    try:
-        return open_data(given, model.graph, reading, labelled=labelled)
-    except UserError as as_hops:
-        if not model.window or model.feature_window:
-            raise
+    read, window = partial(open_data, given, reading=reading, labelled=labelled), model.window
+    if not window or model.feature_window:
+        return read(model.graph)
+    ways: dict[str, Callable[[], DataSet]] = {
+        "hops": lambda: read(model.graph),
+        "whole windows": lambda: in_hops(read(window.whole.graph), window),
+    }
+    if not are_files(given):
+        ways["one signal"] = lambda: signal_in_hops(read(entry_graph(window)), window)
+    refusals: dict[str, tuple[str, UserError]] = {}
+    for name, way in ways.items():
         try:
-            return in_hops(
-                open_data(given, model.window.whole.graph, reading, labelled=labelled), model.window
-            )
-        except UserError as as_windows:
-            if str(as_windows) == str(as_hops):
-                raise
-            raise UserError(f"As hops: {as_hops}\nAs whole windows: {as_windows}") from None
+            return way()
+        except UserError as error:
+            refusals.setdefault(str(error), (name, error))
+    (_, first), *others = refusals.values()
+    raise (
+        UserError("\n".join(f"As {name}: {error}" for name, error in refusals.values())) if others else first
+    )
 
 
 def read_samples(model: Model, options: SampleOptions) -> SampleSet:

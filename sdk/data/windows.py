@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, dropwhile, islice
 
 import numpy as np
 
+from sdk import ops
 from sdk.data.dataset import DataSet
-from sdk.ir import Array
+from sdk.ir import Array, Graph, Value
+from sdk.ir.dims import ceil_div
 from sdk.ir.model import InputWindow
 
 
@@ -33,6 +36,43 @@ def in_hops(data: DataSet, window: InputWindow) -> DataSet:
         notes=[*data.notes, note],
         is_sequence=True,
         starts=range(0, len(data) * window.runs, window.runs),
+    )
+
+
+def entry_graph(window: InputWindow) -> Graph:
+    """Return a graph by which a signal is read: its first input is one entry, with no axis of time."""
+    graph, axis = window.whole.graph, window.axis
+    whole, *others = graph.params
+    before, after = whole.shape[:axis], whole.shape[axis + 1 :]
+    entry = Value(whole.type.with_shape((*dropwhile(lambda size: size == 1, before), *after)), whole.name)
+    repeated = ops.BroadcastTo(whole.shape)(ops.Reshape((*before, 1, *after))(entry))
+    return replace(graph, params=[entry, *others], results=graph.inline(repeated, *others))
+
+
+def signal_in_hops(entries: DataSet, window: InputWindow) -> DataSet:
+    """Cut a signal into hops, of which the last ends it. A full window has its newest entry's label."""
+    whole, hop, axis = window.whole.graph.inputs[0], window.hop, window.axis
+    size, lead = ceil_div(len(entries), hop), -len(entries) % hop
+    filling = ceil_div(min(window.length, len(entries)) + lead, hop)
+    zero = np.full(np.delete(whole.shape, axis), whole.type.zero_point, whole.dtype)
+
+    def inputs() -> Iterator[list[Array]]:
+        samples = chain([[zero]] * lead, entries.inputs())
+        while run := list(islice(samples, hop)):
+            yield [np.stack([each[0].reshape(zero.shape) for each in run], axis), *run[-1][1:]]
+
+    def labels() -> Iterator[Array | None]:
+        assert entries.labels
+        return chain([None] * (filling - 1), islice(entries.labels(), filling * hop - lead - 1, None, hop))
+
+    note = f"The data is one signal of {len(entries):,} entries, and is given {hop:,} at a time."
+    return replace(
+        entries,
+        size=size,
+        inputs=inputs,
+        labels=labels if entries.labels else None,
+        notes=[*entries.notes, note],
+        starts=[0, *range(filling, size)],
     )
 
 

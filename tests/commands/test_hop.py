@@ -167,6 +167,36 @@ def test_whole_windows_are_scored_as_without_a_hop():
     assert (result.samples, result.accuracy, result.verified) == (6, 1, True)
 
 
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_logged_signal_is_cut_into_hops_and_scored_once_the_window_is_full(axis, tmp_path):
+    x = parameter("x", (1, 8, 3) if axis == 1 else (1, 3, 8), "float32")
+    model, rows = Graph([x], [ops.Sum((axis,))(x)]), np.random.default_rng(0).integers(-9, 10, (22, 3))
+    ends = range(2, 23, 4)
+    sums = [rows[max(end - 8, 0) : end].sum(0) for end in ends]
+    report = sdk.deploy(model, hop=f"{axis}=4", input=rows.astype("float32"), out=tmp_path / "out")
+    assert_same_outputs(device_outputs(report), [[each[None]] for each in sums])
+
+    labels = np.full(22, 0)
+    labels[[end - 1 for end in ends]] = np.argmax(sums, 1)
+    table = tmp_path / "log.csv"
+    np.savetxt(table, np.c_[rows, labels], "%d", ",", header="x,y,z,label", comments="")
+    result = sdk.evaluate(model, table, hop=f"{axis}=4")
+    assert (result.samples, result.accuracy, result.verified) == (4, 1, True)
+
+
+def test_data_of_another_shape_is_told_each_that_would_do():
+    with pytest.raises(sdk.UserError, match=r"(?s)As hops.*\(1, 2, 1, 40\).*windows.*signal.*\(1, 40\)"):
+        sdk.export(SWW, hop=2, input=np.zeros((50, 39), np.int8))
+
+
+def test_a_hop_of_the_whole_window_is_said_to_keep_nothing():
+    report = sdk.inspect(SWW, hop=30)
+    assert (report.state_bytes, report.notes[0]) == (
+        0,
+        "A hop of 30 is all of axis 1, so each run takes a whole window.",
+    )
+
+
 @pytest.mark.parametrize("hop", [0, -1, "two", "1=", "1.5"])
 def test_a_hop_that_is_no_count_is_refused(hop):
     with pytest.raises(sdk.UserError, match="--hop"):
