@@ -29,6 +29,8 @@ _DEPTH_OF_A_MASK = 8  # A term is a mask if it goes this many times lower than i
 class Constraints:
     """Every float32 value that is not a constant is in one of `groups`, whose members share a type.
 
+    Only inputs that the model casts to integers are in none, and so stay float.
+
     `fixed` has the quantisation that an operator gives its result, for int8 and for int16. The values in
     `wide` need int16. No reader of a value in `limits` can tell apart the numbers outside that range.
     `masked` has the sums before a softmax, of which one term may be a mask. `cells` hold the
@@ -120,11 +122,18 @@ def constraints(graph: Graph) -> Constraints:
             groups.join([param, update])
     order = {value: index for index, value in enumerate(values)}
     distinct = {id(groups.of[value]): groups.of[value] for value in values}.values()
-    found = [tuple(sorted(group, key=order.__getitem__)) for group in distinct]
+    stored = (group for group in distinct if not _holds_identifiers(group, graph, inputs))
+    found = [tuple(sorted(group, key=order.__getitem__)) for group in stored]
     widened = (group for group in found if wide.intersection(group) and not inputs.intersection(group))
     needs_int16 = frozenset(value for group in widened for value in group)
     cells = frozenset(cell_states(graph, needs_int16))
     return Constraints(found, fixed, needs_int16, _limits(graph), masked, cells)
+
+
+def _holds_identifiers(group: Sequence[Value], graph: Graph, inputs: Collection[Value]) -> bool:
+    """A Keras Embedding takes its tokens as floats by default. Rounded, they would become other tokens."""
+    casts = (user for value in group for user in graph.users[value] if user and isinstance(user.op, ops.Cast))
+    return any(value in inputs for value in group) and any("int" in cast.output.dtype for cast in casts)
 
 
 def _is_stored(value: Value) -> bool:
