@@ -92,6 +92,15 @@ def test_the_graph_does_not_grow_with_the_steps(has_lists):
     assert max(value.type.size for value in long.users if value.is_constant) <= UNITS
 
 
+@pytest.mark.parametrize("has_lists", [False, True])
+@pytest.mark.parametrize(("steps", "given"), [(5, 8), (40, 32), (40, 64)])
+def test_a_loop_of_fixed_length_takes_no_other(steps, given, has_lists):
+    data = recurrent(steps, has_lists, layers=1)
+    with pytest.raises(UserError, match=f"always runs {steps} steps, and is given {given}.*--input-shape"):
+        import_bytes(data, input_shapes={None: (given, 1, UNITS)})
+    assert import_bytes(data).smaller_input_shapes() is None
+
+
 def with_integers(data):
     """Make every float tensor int8, in the one scale that TANH must have."""
     file = parse(data)

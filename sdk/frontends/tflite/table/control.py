@@ -13,8 +13,8 @@ from sdk.frontends.tflite.contents import Content, TensorList, data_of
 from sdk.frontends.tflite.frame import SubgraphRun
 from sdk.frontends.tflite.rows import Row, Written
 from sdk.frontends.tflite.source import Source
-from sdk.frontends.tflite.table.lists import SPLICE, as_one_value, without_splices
-from sdk.frontends.tflite.tensors import constant_of, is_constant
+from sdk.frontends.tflite.table.lists import SPLICE, as_one_value, listed_tensor, without_splices
+from sdk.frontends.tflite.tensors import constant_of, is_constant, open_shape
 from sdk.frontends.tflite.variables import Handle, Variables
 from sdk.ir import Graph, Node, TypeRuleError, Value, require
 from sdk.ir.limits import MOST_OPERATORS, MOST_UNROLLED_BY_CHOICE, check_unrolled_count
@@ -142,6 +142,22 @@ class _Loop:
         if self._outlasts(turns):
             check_unrolled_count(read + turns * self._operators_per_turn)
 
+    def check_sequences(self, indices: Sequence[int]) -> None:
+        """Refuse sequences that --input-shape has resized, if the file still counts their old steps."""
+        turns = self._turns()
+        for at, (index, value) in enumerate(zip(indices, self.values, strict=True)):
+            declared = open_shape(listed_tensor(self.frame.subgraph, index))
+            if (
+                isinstance(value, Value)
+                and value.shape
+                and self._is_invariant(at)
+                and declared[:1] == (turns,)
+            ):
+                require(
+                    value.shape[0] == turns,
+                    f"it always runs {turns:,} steps, and is given {value.shape[0]:,}",
+                )
+
     def is_long(self) -> bool:
         """Integer layers are unrolled further than float ones, since an NPU takes nothing inside a loop."""
         body = self.frame.subgraph_at(self.body)
@@ -267,6 +283,8 @@ def _only(results: Sequence[Content]) -> Content:
 def _read_while(source: Source) -> Sequence[Content]:
     loop = _Loop(source)
     start, held = loop.values, dict(source.frame.variables.current)
+    if not source.frame.context.checks_shapes and source.frame.is_main:
+        loop.check_sequences(source.operator.inputs)
     if loop.is_long():
         with suppress(TypeRuleError):
             return loop.rolled()

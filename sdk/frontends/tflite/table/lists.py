@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sdk import ops
 from sdk.frontends.tflite.contents import TensorList, data_of
-from sdk.frontends.tflite.file import Operator, Subgraph
+from sdk.frontends.tflite.file import Operator, Subgraph, Tensor
 from sdk.frontends.tflite.rows import Row
 from sdk.frontends.tflite.source import Source
 from sdk.ir import TypeRuleError, Value, constant, require
@@ -30,6 +30,12 @@ def as_one_value(held: Value | TensorList, like: Value | None = None) -> Value:
     if not any(held.items):
         return ops.BroadcastTo((len(held.items), *like.shape))(zero)
     return stacked([item or ops.BroadcastTo(like.shape)(zero) for item in held.items], 0)
+
+
+def listed_tensor(subgraph: Subgraph, index: int) -> Tensor:
+    """Return the tensor with this index or, if that is a list, the one that it was made from."""
+    makers = (each for each in subgraph.operators if each.name == "FlexTensorListFromTensor")
+    return subgraph.tensors[next((each.inputs[0] for each in makers if index in each.outputs), index)]
 
 
 def _list(source: Source) -> Value | TensorList:
