@@ -45,7 +45,7 @@ def suppression_notes(graph: Graph) -> list[str]:
     note = (
         "Non-maximum suppression fills its spare places with box 0, as in LiteRT, and nothing here says "
         "how many boxes it found. To tell them apart, return the scores too, which are 0 there, or the count "
-        "from tf.image.non_max_suppression_padded."
+        "from tf.raw_ops.NonMaxSuppressionV4."
     )
     return [note] if any(not any(graph.users[each] for each in node.outputs[1:]) for node in layers) else []
 

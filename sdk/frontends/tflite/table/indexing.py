@@ -15,7 +15,8 @@ from sdk.ops.rules import resolve_axis
 
 _KEEP_WHOLE = (
     "The size of a slice cannot depend on the data. Return the whole tensor and the number of its valid "
-    "entries, as pad_to_max_output_size=True does for boxes, and convert the model again."
+    "entries, and convert the model again. For boxes, tf.raw_ops.NonMaxSuppressionV4 gives both with "
+    "pad_to_max_output_size=True."
 )
 
 
