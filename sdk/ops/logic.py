@@ -1,7 +1,6 @@
 """Comparisons, and operators on truth values."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -11,27 +10,33 @@ from sdk.ops.binary import Binary
 from sdk.ops.elementwise import Elementwise, Rescale, centred
 from sdk.ops.rules import require_dtype, require_quantised_alike
 
+_SCALED = ("int8", "uint8", "int16")  # Wider integers are compared as they are stored.
+
 
 @dataclass(frozen=True)
 class Comparison(Binary):
     """A binary operator that compares its inputs and gives bool.
 
-    Quantised values of `real_dtypes` (int8 and uint8, and int16 too for Equal and NotEqual) are compared as
-    real numbers rounded to 1/256. Others are compared as they are stored.
+    Quantised values are compared as real numbers. Those of 8 bits are rounded to 1/256 first, and those of 16
+    bits to 1/8192 of the larger scale.
     """
 
     dtypes = DTYPES
-    real_dtypes: ClassVar[tuple[str, ...]] = ("int8", "uint8")
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
-        if a.dtype in self.real_dtypes:
+        if a.dtype in _SCALED:
             require_quantised_alike(a, b)
         return TensorType(super().infer(a, b).dims, "bool")
 
     def expand(self, a: Value, b: Value) -> Value | None:
-        if not a.type.quant or a.dtype not in self.real_dtypes:
+        if not a.type.quant or a.dtype not in _SCALED:
             return None
-        return self(*(Rescale.by(x.type.scale)(centred(x) * 256) for x in (a, b)))
+        if a.dtype != "int16":
+            return self(*(Rescale.by(x.type.scale)(centred(x) * 256) for x in (a, b)))
+        if a.type.quant == b.type.quant:
+            return None
+        common = 2 * max(a.type.scale, b.type.scale)
+        return self(*(Rescale.by(x.type.scale / common)(centred(x) * 2**14) for x in (a, b)))
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,6 @@ class Equal(Comparison):
     """Test whether `a` equals `b`."""
 
     function = np.equal
-    real_dtypes = ("int8", "uint8", "int16")
     commutative = True
 
 
@@ -48,7 +52,6 @@ class NotEqual(Comparison):
     """Test whether `a` differs from `b`."""
 
     function = np.not_equal
-    real_dtypes = Equal.real_dtypes
     commutative = True
 
 

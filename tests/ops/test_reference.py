@@ -81,3 +81,14 @@ def test_a_huge_pooling_window_takes_no_longer_than_its_input():
     x = constant(np.arange(4, dtype=np.float32).reshape(1, 2, 2, 1))
     pooled = ops.MaxPool2D((2**30, 2**30), padding="same")(x)
     assert run(Graph([], [pooled]), [[]])[0][0].ravel().tolist() == [3] * 4
+
+
+@pytest.mark.parametrize("name", ["EQUAL", "LESS"])
+@pytest.mark.parametrize("scales", [(1.234e-4, 2.3456e-4), (2.0001e-4, 2e-4), (3.1, 2.7), (2e-4, 2e-4)])
+def test_int16_comparisons_match_at_near_ties(name, scales):
+    draw = Draw(BY_NAME[f"{name}-int16"], 0)
+    a, b = (draw.input((5000,), Quant.of(scale)) for scale in scales)
+    a.samples[:] = np.arange(-10_000, 10_000).reshape(a.samples.shape)
+    b.samples[:] = np.round(a.samples * scales[0] / scales[1])
+    case = draw.case([a, b], "bool")
+    case.check(run(case.graph, case.samples))
