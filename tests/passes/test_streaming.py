@@ -10,6 +10,7 @@ from sdk.passes.streaming.stream import stream, with_single_results
 from sdk.passes.streaming.tracks import Tracks
 from sdk.passes.streaming.window import sliding
 from tests.support.compiling import imported
+from tests.support.deploying import deploy_verified
 from tests.support.graphs import weights
 from tests.support.windows import windows_of
 
@@ -83,6 +84,18 @@ def test_every_way_to_stream_gives_what_the_model_does_on_each_window(seed):
         for got, wanted in zip(actual, expected, strict=True):
             for a, b in zip(got, wanted, strict=True):
                 np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", range(12))
+def test_quantised_rows_of_any_alignment_are_kept_and_shifted_on_each_core(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    axis, hop = int(rng.integers(1, 3)), int(rng.integers(1, 8))
+    x = y = parameter("x", (1, 60, 3, 3) if axis == 1 else (1, 3, 60, 3), "float32")
+    for _ in range(4):
+        y = random_layer(y, axis, rng)
+    board, data = ("pico", "mps2-an386", "corstone300")[seed % 3], rng.normal(size=(32, *x.shape))
+    deploy_verified(Graph([x], [y]), tmp_path, board, hop=f"{axis}={hop}", calibrate=data)
 
 
 def rows_computed(graph):
