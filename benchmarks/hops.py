@@ -16,20 +16,21 @@ import sdk
 from tests.support.tracing import trace
 
 # These are the shortest hops that the strides divide, or one frame of features where there are none.
+# A second hop is one that they do not divide.
 HOPS = {
-    "mlperf_sww": 1,
-    "mlperf_kws": 2,
-    "mlperf_kws_hybrid": 2,
-    "mlperf_ad": 128,
-    "tflm_micro_speech": 80,
-    "arm_kws_cnn": 20,
-    "arm_kws_ds_cnn_int16": 20,
-    "cfu_magic_wand_float": 9,
-    "silabs_anomaly": 1,
-    "precise_gru_while": 1,
+    "mlperf_sww": [1],
+    "mlperf_kws": [2, 1],
+    "mlperf_kws_hybrid": [2],
+    "mlperf_ad": [128],
+    "tflm_micro_speech": [80],
+    "arm_kws_cnn": [20],
+    "arm_kws_ds_cnn_int16": [20],
+    "cfu_magic_wand_float": [9],
+    "silabs_anomaly": [1],
+    "precise_gru_while": [1],
 }
 TARGETS = {"mlperf_sww": 0.10}  # These are shares of a window's cycles on the Cortex-M55.
-MOST_OVERHEAD = 1.03  # Where nothing can be kept, the window must still be shifted.
+MOST_OVERHEAD = 1.01  # Where nothing can be kept, the window must still be shifted.
 
 
 def traced(model: str, board: str, **options: object) -> tuple[float, int]:
@@ -45,7 +46,7 @@ def main() -> int:
     argument_parser(__doc__).parse_args()
     headings = "Hop", "M55 cycles", "of a window", "RAM", "RAM whole", "M4 of a window", "With NPU"
     table, missed = figures_table("One hop", "Model", *headings), []
-    for model, hop in HOPS.items():
+    for model, hop in ((model, hop) for model, hops in HOPS.items() for hop in hops):
         (m55, ram), (m55_whole, ram_whole) = (
             traced(model, "corstone300", no_npu=True, hop=each) for each in (hop, None)
         )
