@@ -85,6 +85,16 @@ def _write_slice(row: Row, node: Node) -> Written:
     return Written([x, start, constant(node.output.shape, start.dtype)])
 
 
+def _read_scatter(source: Source) -> Value:
+    """The sums start from the result's zero point, and no update adds that again."""
+    scatter, indices, updates = ops.ScatterNd(source.integers(2)), source.input(0), source.input(1)
+    quant = source.quant()
+    if not quant or not (zero_point := quant.zero_points[0]) or "int" not in updates.dtype:
+        return scatter(indices, updates)
+    centred = ops.Cast("int64" if updates.dtype == "int64" else "int32")(updates) - zero_point
+    return ops.Cast(updates.dtype, quant)(scatter(indices, centred) + zero_point)
+
+
 def _read_top_k(source: Source) -> tuple[Value, ...]:
     return ops.TopK(source.integer(1), source.dtype(1)).apply(source.input(0))
 
@@ -120,7 +130,7 @@ ROWS = (
     Row("EMBEDDING_LOOKUP", read=_read_embedding_lookup),
     Row("SLICE", ops.DynamicSlice, read=_read_slice, write=_write_slice),
     Row("DYNAMIC_UPDATE_SLICE", ops.DynamicUpdateSlice),
-    Row("SCATTER_ND", ops.ScatterNd, "", {"shape": Operand(2)}),
+    Row("SCATTER_ND", ops.ScatterNd, "", {"shape": Operand(2)}, read=_read_scatter),
     Row("ONE_HOT", ops.OneHot, "OneHotOptions", {"depth": Operand(1, "number"), "axis": Option("axis")}),
     Row("TOPK_V2", ops.TopK, "", {"count": Operand(1, "number")}, read=_read_top_k),
     Row("NON_MAX_SUPPRESSION_V4", read=_read_suppression),
