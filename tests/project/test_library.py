@@ -87,10 +87,10 @@ def test_an_overlap_is_pointed_out_just_where_the_addresses_show_one(tmp_path):
 @pytest.mark.parametrize(
     ("name", "shown"),
     [
-        ("dense/MatMul;dense/BiasAdd", " 'dense/MatMul;dense/BiasAdd'"),
+        ("dense/MatMul;dense/BiasAdd", " 'dense/MatMul'"),
         (
             "net/activation_4/Relu;net/batch_normalization_4/FusedBatchNormV3",
-            " 'net/batch_normalization_4/FusedBatchNormV3'",
+            " 'net/activation_4/Relu'",
         ),
         (
             "a_model_with_a_long_name/a_block_with_a_long_name/conv/Relu",

@@ -265,7 +265,7 @@ def sum_of(first, second):
     return lambda layers: layers.add(ops.Add(), layers.input(first), layers.input(second))
 
 
-LSTM, SVDF, RUNTIME_WEIGHTS, DENSE, DEPTHWISE, POOLS, ARITHMETIC = dsp.KERNELS
+LSTM, SVDF, RUNTIME_WEIGHTS, DENSE, DEPTHWISE, POOLS, ARITHMETIC, _ = dsp.KERNELS
 (FPU,) = fpu.KERNELS
 
 

@@ -103,9 +103,9 @@ def test_a_routine_is_named_for_its_work_and_describes_its_registers_and_weights
     [
         (INT8, lambda x: x.depthwise((1, 17, 9, 4), (17, 5)), "window of 17x5 is too large"),
         (INT8, lambda x: x.matmul((7, 5), (7, 3), transpose_a=True), "lie 5 elements apart"),
-        (INT8, lambda x: x.add(ops.Add(), x.input((7,)), x.input((7,))), "7 elements"),
+        (INT8, lambda x: x.add(ops.Add(), x.input((7,)), x.input((7,))), "and it has 7"),
         (INT8, lambda x: x.add(ops.Add(), x.input((9, 2)), x.input((2,))), "rows of 2"),
-        (INT8, lambda x: x.add(ops.Transpose((1, 0)), x.input((3, 5))), "15 elements"),
+        (INT8, lambda x: x.add(ops.Transpose((1, 0)), x.input((3, 5))), "and it has 15"),
         (INT8, lambda x: x.add(ops.ResizeBilinear((4, 4)), x.input((1, 2, 2, 2))), "2 channels"),
         (INT8, lambda x: x.add(ops.Softmax(quant=Quant.of(2**-8, -128)), x.input((9, 3))), "have 3 elements"),
         (INT16, lambda x: x.add(ops.Mean((1,)), x.input((1, 9000, 2))), "9000 taps"),
