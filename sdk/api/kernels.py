@@ -8,10 +8,10 @@ from sdk.hardware.core_timing import COperation, CoreTiming
 from sdk.ir.dims import ceil_div, dense_strides
 from sdk.kernels.camera import CameraLayer
 from sdk.kernels.custom import lower_custom
-from sdk.kernels.elementwise.elements import is_loopable
 from sdk.kernels.elementwise.epilogue import Epilogue
 from sdk.kernels.elementwise.linear_sum import linear_sum
 from sdk.kernels.elementwise.loops import function_of, kernel_name, lower_loops
+from sdk.kernels.elementwise.primitives import is_loopable
 from sdk.kernels.family import OTHER_OPERATOR, Extension, KernelFamily, Routine
 from sdk.kernels.matrix.generator import MatrixKernels
 from sdk.kernels.matrix.instruction_set import (

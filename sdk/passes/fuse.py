@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from sdk import ops
 from sdk.ir import Call, Graph, Node, Value
 from sdk.ir.rewrite import Group, boundary, extract, outline
-from sdk.kernels.elementwise.elements import is_loopable
+from sdk.kernels.elementwise.primitives import is_loopable
 from sdk.passes.context import PassContext
 from sdk.passes.state_in_place import extended_state
 from sdk.passes.stripes import Adjoin, Rows

@@ -89,7 +89,9 @@ def _extend(node: Node, chains: dict[Value, _Chain]) -> _Chain | None:
 
 
 def _start(value: Value) -> _Chain | None:
-    return _Chain(value, every_value(value.type)) if value.dtype in ("int8", "uint8") else None
+    quant = value.type.quant
+    has_table = value.dtype in ("int8", "uint8") and not (quant and quant.per_channel)
+    return _Chain(value, every_value(value.type)) if has_table else None
 
 
 def _pays(node: Node, chain: _Chain) -> bool:

@@ -10,9 +10,8 @@ import numpy as np
 from sdk import ops
 from sdk.c.index import Index
 from sdk.c.nest import Nest
-from sdk.ir import Array, Graph, Node, Value, rewrite
+from sdk.ir import Array, Node, Value
 from sdk.ir.dims import dense_strides
-from sdk.kernels.elementwise.linear_sum import linear_sum
 from sdk.kernels.elementwise.scalar import COMBINERS, RULES, ScalarExpression, literal
 from sdk.ops.rules import resolve_axes, resolve_axis
 
@@ -29,29 +28,6 @@ class Load(ScalarExpression):
 
     array: str = ""
     index: Index = Index()  # noqa: RUF009 (immutable)
-
-
-def is_loopable(node: Node) -> bool:
-    """Return whether any element of the node's result can be computed on its own, in a loop."""
-    op = node.op
-    if not isinstance(op, ops.Elementwise | ops.Movement | ops.Reduction | ops.Resize):
-        return False
-    if node.expansion is not None:
-        return all(map(is_loopable, node.expansion.nodes))
-    return type(op) in RULES | COMBINERS or isinstance(op, ops.Strided | ops.Concat | ops.Gather | ops.Lookup)
-
-
-def primitives(function: Graph) -> Graph:
-    """Return the same function with every loopable operator expanded."""
-
-    def expand(node: Node) -> tuple[Value, ...] | None:
-        if node.expansion is None or not is_loopable(node):
-            return None
-        if isinstance(node.op, ops.Additive) and (line := linear_sum(node)):
-            return (line.of(node.inputs[0], node.inputs[1], node.output.type),)
-        return primitives(node.expansion).inline(*node.inputs)
-
-    return rewrite(function, expand)
 
 
 class Elements:

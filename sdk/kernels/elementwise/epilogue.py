@@ -8,7 +8,8 @@ from sdk.c.nest import Nest
 from sdk.c.syntax import c_block, c_type
 from sdk.ir import Array, Call, Graph, Node, Value
 from sdk.ir.rewrite import extract
-from sdk.kernels.elementwise.elements import Elements, is_loopable, primitives
+from sdk.kernels.elementwise.elements import Elements
+from sdk.kernels.elementwise.primitives import is_loopable, primitives
 from sdk.kernels.elementwise.scalar import ScalarExpression
 
 

@@ -11,7 +11,8 @@ from sdk.c.index import Index, LoopCounter
 from sdk.c.nest import LoopWasSplitError, Nest, Splits
 from sdk.ir import Call, Graph, Node, Shape, Value
 from sdk.ir.dims import dense_strides
-from sdk.kernels.elementwise.elements import Elements, Load, primitives
+from sdk.kernels.elementwise.elements import Elements, Load
+from sdk.kernels.elementwise.primitives import primitives
 from sdk.kernels.elementwise.scalar import ScalarExpression
 from sdk.ops.rules import resolve_axis
 from sdk.program import WORD
