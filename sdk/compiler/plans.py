@@ -18,6 +18,7 @@ from sdk.compiler.pipeline import (
     run_passes,
 )
 from sdk.compiler.refusals import largest_ram
+from sdk.compiler.size_bounds import weight_bytes
 from sdk.compiler.smaller_on_cpu import cpu_targets, is_inflated, swollen_nodes, with_reasons
 from sdk.compiler.spare_ram import with_spare_ram_used
 from sdk.compiler.streaming import streamed_plans
@@ -78,7 +79,7 @@ def _plans(
 
         thrifty = replace(options, optimize="ram")
         # The thrifty plan comes first where it may show that no other is worth compiling.
-        is_hopeless = _overflows_on_cpu(model.graph, board) and partitioned(thrifty).hopeless_floor
+        is_hopeless = _is_short_of_ram_alone(model.graph, board) and partitioned(thrifty).is_hopeless
         if options.optimize == "speed" and not is_hopeless:
             yield from partitioned(options).fastest(room)
 
@@ -156,23 +157,28 @@ class _Partitioned:
             if self._untiled(budget).plan.total_bytes < smallest.plan.total_bytes:
                 region_ram = budget
                 yield (smallest := self._untiled(budget))
-        if self.hopeless_floor:
-            yield replace(smallest, arena_floor=self.hopeless_floor)
-            return
         for segments, floor in self._tilings.items():
-            if segments and floor.bytes < smallest.plan.total_bytes * _WORTHWHILE:
+            is_tried = segments and segments not in self._hopeless_tilings
+            if is_tried and floor.bytes < smallest.plan.total_bytes * _WORTHWHILE:
                 tiled = self.plan(stripe(self.graph, segments), region_ram)
                 if tiled.plan.total_bytes < smallest.plan.total_bytes * _WORTHWHILE:
                     yield (smallest := tiled)
+        lowest = min(self._hopeless_tilings.values(), default=None)
+        if lowest and lowest.bytes <= smallest.plan.total_bytes:
+            yield replace(smallest, arena_floor=lowest)
 
     @property
-    def hopeless_floor(self) -> ArenaFloor | None:
-        """Return the floor of every tiling, if the board lacks that much and they would take long to try."""
+    def is_hopeless(self) -> bool:
+        return 0 < len(self._hopeless_tilings) == len(self._tilings)
+
+    @cached_property
+    def _hopeless_tilings(self) -> dict[Tiling, ArenaFloor]:
+        """Find the tilings whose floor is more than the board has, if it would take long to try them all."""
         # A window's other plans keep other rows, so the floor would not hold for them.
-        if self.model.window or not is_long_search(self._tilings):
-            return None
-        lowest = min(self._tilings.values())
-        return lowest if lowest.bytes > largest_ram(self.board).size else None
+        if self.model.window or not is_long_search(self.graph, self._tilings):
+            return {}
+        ram = largest_ram(self.board).size
+        return {segments: floor for segments, floor in self._tilings.items() if floor.bytes > ram}
 
     @cached_property
     def _budgets(self) -> list[int]:
@@ -210,12 +216,14 @@ class _Partitioned:
         )
 
 
-def _overflows_on_cpu(graph: Graph, board: Board) -> bool:
-    """Guess from the live tensors whether work that no NPU will take needs more RAM than the board has."""
+def _is_short_of_ram_alone(graph: Graph, board: Board) -> bool:
+    """Guess whether work that no NPU will take needs more RAM than the board has, while the weights fit."""
     results = (value.type for node in graph.nodes for value in node.outputs)
     largest = max(results, key=lambda each: each.nbytes, default=None)
     on_cpu = board.npu is None or (largest is not None and largest.is_float)
-    return on_cpu and max(bytes_between(graph)) > largest_ram(board).size
+    if not on_cpu or max(bytes_between(graph)) <= largest_ram(board).size:
+        return False
+    return board.constants_memory is None or weight_bytes(graph) <= board.constants_memory.size
 
 
 def _regions(graph: Graph, targets: Sequence[Target]) -> Iterator[tuple[Graph, Target]]:

@@ -1,6 +1,6 @@
 """What an untiled plan shows of the RAM that its tiled forms will need, which spares compiling them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -61,7 +61,7 @@ def _operators(nodes: Iterable[Node]) -> set[int]:
     return {index for node in nodes for index in node.origin}
 
 
-def is_long_search(tilings: Iterable[Tiling]) -> bool:
+def is_long_search(graph: Graph, tilings: Collection[Tiling]) -> bool:
     """Return whether it would keep a user waiting to compile all of these."""
     tiles = ((each.stop - each.start) * each.stripes for tiling in tilings for each in tiling)
-    return sum(tiles) > _QUICKLY_LOWERED
+    return len(tilings) * len(graph.nodes) + sum(tiles) > _QUICKLY_LOWERED

@@ -36,6 +36,28 @@ def test_a_short_search_names_the_smallest_plan():
     assert "smallest plan needs" in sdk.inspect(detector(1), "pico").shortfall
 
 
+def funnel():
+    """Each stage has half the rows of the last, so a mild tiling leaves the later ones too large."""
+    x = y = parameter("x", (1, 256, 40, 1), "float32")
+    for _ in range(3):
+        for channels in (64, 1) * 4:
+            y = ops.Tanh()(convolve(y, channels))
+        y = ops.MaxPool2D((2, 1), (2, 1))(y)
+    return Graph([x], [y])
+
+
+def test_tilings_that_cannot_fit_are_left_out_on_the_way_to_the_same_plan(monkeypatch):
+    tried, stripe = [], plans.stripe
+    monkeypatch.setattr(plans, "stripe", lambda graph, tiling: tried.append(tiling) or stripe(graph, tiling))
+    quick, quick_count = sdk.inspect(funnel(), "pico"), len(tried)
+    tried.clear()
+    monkeypatch.setattr(plans, "is_long_search", lambda graph, tilings: False)
+    thorough = sdk.inspect(funnel(), "pico")
+    assert quick.fits
+    assert quick.arena_bytes == thorough.arena_bytes
+    assert 0 < quick_count < len(tried)
+
+
 def test_no_tiled_plan_is_below_its_floor(monkeypatch):
     sizes = []
 
