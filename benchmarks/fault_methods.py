@@ -30,10 +30,10 @@ from sdk.program.memory.planner import plan_memory
 from sdk.program.options import Options
 from sdk.registry.plugins import Plugins
 from sdk.running.runner import FirmwareError
+from sdk.verify.exact_floats import rounds
 from sdk.verify.intervals import Interval
 from sdk.verify.layers import LayerCheck
 from sdk.verify.reference import Expectation, Reference
-from sdk.verify.rounding import rounds
 from sdk.verify.steps import Replay, Values, array_of, replay
 
 

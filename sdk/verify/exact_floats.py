@@ -1,6 +1,7 @@
 """The float results that no device rounds. Masks such as `mask * 1e9 - 1e9` are made of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -8,8 +9,38 @@ from sdk import ops
 from sdk.ir import Array, Node, Value
 from sdk.verify.intervals import Interval
 
+HALF_UNIT = 2.0**-11  # This is the greatest relative error of a rounding to half precision.
+
 _HALF = np.finfo(np.float16)
 _ABSORBING_MARGIN = 4  # A score may be added in pieces.
+_NEVER_ROUND = (
+    *(ops.Movement, ops.DynamicUpdateSlice, ops.Dequantize, ops.Quantize, ops.Rounded, ops.Lookup),
+    *(ops.Clip, ops.Select, ops.Minimum, ops.Maximum, ops.Abs, ops.Floor, ops.Ceil, ops.Round),
+    *(ops.ReduceMax, ops.ReduceMin, ops.MaxPool2D, ops.TopK, ops.Remainder),
+)
+
+_rounding_nodes = WeakKeyDictionary[Node, bool]()
+
+
+def inner_nodes(node: Node) -> Iterator[Node]:
+    graphs = node.op.functions.values() or ([node.expansion] if node.expansion else [])
+    return (inner for graph in graphs for inner in graph.nodes)
+
+
+def rounds(node: Node) -> bool:
+    """Return whether a right device may differ from the reference in this node, given the same inputs."""
+    if node not in _rounding_nodes:
+        has_floats = any(value.type.is_float for value in (*node.inputs, *node.outputs))
+        if isinstance(node.op, _NEVER_ROUND) or not (has_floats or node.op.functions):
+            answer = False
+        elif node.op.functions or node.expansion:
+            answer = any(map(rounds, inner_nodes(node)))
+        elif isinstance(node.op, ops.Cast):  # A C compiler may keep more precision than half has.
+            answer = node.op.dtype == "float16"
+        else:
+            answer = any(value.type.is_float for value in node.outputs)
+        _rounding_nodes[node] = answer
+    return _rounding_nodes[node]
 
 
 def are_flags(array: Array) -> Array:

@@ -14,8 +14,9 @@ from sdk import ops
 from sdk.ir import Array, Graph, Node, TypeRuleError, Value
 from sdk.ir.evaluate import evaluate, evaluate_node
 from sdk.verify.chains import narrowed
+from sdk.verify.exact_floats import rounds
 from sdk.verify.intervals import Interval
-from sdk.verify.rounding import SHAKEN_RUNS, FloatRounding, rounds
+from sdk.verify.rounding import SHAKEN_RUNS, FloatRounding
 from sdk.verify.steps import Replay, Values, Wrong, array_of
 from sdk.verify.twins import LoweredLayers, Twin, arrangements
 

@@ -15,8 +15,9 @@ from sdk.ir.evaluate import Observer
 from sdk.passes.mixed_precision import HalfTolerance, unsuitable_input
 from sdk.verify.compare import Mismatch, largest_magnitude, mismatch_in
 from sdk.verify.constant_outputs import constant_outputs
+from sdk.verify.exact_floats import rounds
 from sdk.verify.intervals import TINY, Interval
-from sdk.verify.rounding import FALLBACK_TOLERANCE, SHAKEN_MARGIN, rounds, shakers
+from sdk.verify.rounding import FALLBACK_TOLERANCE, SHAKEN_MARGIN, shakers
 from sdk.verify.samples.cost import estimated_seconds
 
 _MOST_SHAKEN = 8

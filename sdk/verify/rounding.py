@@ -1,73 +1,48 @@
 """How far legal rounding can move each element of a result: a running error bound through the primitives."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from sdk import ops
-from sdk.ir import Array, Graph, Node, Samples, TypeRuleError, Value, evaluate
+from sdk.ir import Array, Node, TypeRuleError, Value
 from sdk.ir.evaluate import evaluate_node
-from sdk.ops.control import InPlaceBody
 from sdk.ops.rules import dequantize_array
 from sdk.verify.compare import largest_magnitude
-from sdk.verify.exact_floats import are_flags, are_kept_by_half, are_unrounded, counts_flags
+from sdk.verify.exact_floats import (
+    HALF_UNIT,
+    are_kept_by_half,
+    are_unrounded,
+    counts_flags,
+    inner_nodes,
+    rounds,
+)
 from sdk.verify.intervals import TINY, Interval
+from sdk.verify.shaking import Shaker, walk_graph
 from sdk.verify.spans import KEEP_ORDER, contenders, elementwise_span, indices_are_exact
-
-T = TypeVar("T")
 
 SHAKEN_RUNS = 4
 SHAKEN_MARGIN = 8  # A device may be this many times as far from the reference as the furthest shaken run.
 FALLBACK_TOLERANCE = 1e-4  # For an operator with no rule here, as a share of its largest result.
 
 _PLAINLY_NEAR = 2.0**-17  # One shaken tanh is allowed as much.
-_HALF_UNIT, _HALF_UNDERFLOW = 2.0**-11, 2.0**-24
+_HALF_UNDERFLOW = 2.0**-24
 _HALF_RUN = 17  # A kernel may sum this many products in half precision before it widens the sum.
 _WORST = 16  # A bound allows this many times the error that a long sum or a function typically has.
 
-_NEVER_ROUND = (
-    *(ops.Movement, ops.DynamicUpdateSlice, ops.Dequantize, ops.Quantize, ops.Rounded, ops.Lookup),
-    *(ops.Clip, ops.Select, ops.Minimum, ops.Maximum, ops.Abs, ops.Floor, ops.Ceil, ops.Round),
-    *(ops.ReduceMax, ops.ReduceMin, ops.MaxPool2D, ops.TopK, ops.Remainder),
-)
-_PICKING = (ops.Movement, ops.Clip, ops.Select, ops.ReduceMax)  # Each result is one of their input elements.
 
-_rounding_nodes = WeakKeyDictionary[Node, bool]()
 _layer_counts = WeakKeyDictionary[Node, int]()
-
-
-def _inner_nodes(node: Node) -> Iterator[Node]:
-    graphs = node.op.functions.values() or ([node.expansion] if node.expansion else [])
-    return (inner for graph in graphs for inner in graph.nodes)
-
-
-def rounds(node: Node) -> bool:
-    """Return whether a right device may differ from the reference in this node, given the same inputs."""
-    if node not in _rounding_nodes:
-        has_floats = any(value.type.is_float for value in (*node.inputs, *node.outputs))
-        if isinstance(node.op, _NEVER_ROUND) or not (has_floats or node.op.functions):
-            answer = False
-        elif node.op.functions or node.expansion:
-            answer = any(map(rounds, _inner_nodes(node)))
-        elif isinstance(node.op, ops.Cast):  # A C compiler may keep more precision than half has.
-            answer = node.op.dtype == "float16"
-        else:
-            answer = any(value.type.is_float for value in node.outputs)
-        _rounding_nodes[node] = answer
-    return _rounding_nodes[node]
 
 
 def _layers(node: Node) -> int:
     """Count the float matrix products that may follow each other in the node. A loop counts as many."""
     if node not in _layer_counts:
         own = 99 if isinstance(node.op, ops.While) else isinstance(node.op, ops.Matrix)
-        _layer_counts[node] = own + sum(map(_layers, _inner_nodes(node))) if rounds(node) else 0
+        _layer_counts[node] = own + sum(map(_layers, inner_nodes(node))) if rounds(node) else 0
     return _layer_counts[node]
 
 
@@ -99,7 +74,7 @@ class FloatRounding:
             return self._by_shaking(node, inputs)
         if node.expansion:
             inner = self._bound_inner if self.half else self.bound
-            return _walk(node.expansion, inputs, Interval.exactly, inner)
+            return walk_graph(node.expansion, inputs, Interval.exactly, inner)
         if isinstance(op, ops.Elementwise):
             return [self._elementwise(node, inputs)]
         values = evaluate_node(node, [x.value for x in inputs])
@@ -123,11 +98,11 @@ class FloatRounding:
     def _unit(self, node: Node) -> float:
         """Return the greatest relative error of one rounding."""
         if self.half:
-            return _HALF_UNIT
+            return HALF_UNIT
         return float(np.finfo(next(value.dtype for value in node.outputs if value.type.is_float)).eps) / 2
 
     def _underflow(self, node: Node) -> float:
-        return _HALF_UNDERFLOW if self._unit(node) == _HALF_UNIT else TINY
+        return _HALF_UNDERFLOW if self._unit(node) == HALF_UNIT else TINY
 
     def _rounded(self, node: Node, result: Interval, error: Array | float) -> Interval:
         return result.widened(error + 2 * self._unit(node) * result.magnitude, self._underflow(node))
@@ -205,7 +180,7 @@ class FloatRounding:
             (total,) = evaluate_node(plain, [each.value for each in inputs])
         error = self._sum_error(count, products + sum(b.magnitude.reshape(-1) for b in bias), total)
         if self.half or node.inputs[0].dtype == "float16":
-            error += _HALF_UNIT * max(min(count, _HALF_RUN) * self.slack / _WORST / 2, 1) * products
+            error += HALF_UNIT * max(min(count, _HALF_RUN) * self.slack / _WORST / 2, 1) * products
             largest = largest_magnitude(gains) * (1 + largest_magnitude(sizes))
             error += _HALF_UNDERFLOW * 2 * _HALF_RUN * math.sqrt(count) * largest * self.slack / _WORST
         if not x.is_exact:
@@ -288,144 +263,14 @@ def _measured(value: Array, *shaken: Array) -> Interval:
     return seen.widened(SHAKEN_MARGIN * np.nan_to_num(seen.radius + usual, nan=0), TINY)
 
 
-class _Shaken(NamedTuple):
-    array: Array
-    is_certain: Array = np.array(True)  # No rounding has touched these elements. It is broadcast.
-
-
-class Shaker:
-    """A shaker evaluates a graph with each result moved, up or down at random, by a typical rounding error.
-
-    How far the outputs then move shows how much rounding matters to each, through any number of layers.
-    """
-
-    def __init__(self, seed: int, is_mirrored: bool, half: bool) -> None:
-        self._random, self._is_mirrored = np.random.default_rng(seed), is_mirrored
-        self._rounding = FloatRounding(half, slack=1)
-
-    def outputs(self, graph: Graph, samples: Samples) -> Iterator[list[Array]]:
-        """Yield the outputs for each sample in turn, with the state carried over."""
-        state, count = list(map(_Shaken, graph.initial_state)), len(graph.outputs)
-        for sample in samples:
-            with np.errstate(all="ignore"):
-                results = self._graph(graph, [*map(_Shaken, sample), *state])
-            state = results[count:]
-            yield [each.array for each in results[:count]]
-
-    def results(self, node: Node, inputs: Sequence[Interval]) -> list[Array]:
-        """Evaluate the node with each element of its inputs at one end of its interval."""
-        return [each.array for each in self._node(node, list(map(self._pick, inputs)))]
-
-    def _graph(self, graph: Graph, arguments: Sequence[_Shaken]) -> list[_Shaken]:
-        return _walk(graph, arguments, _Shaken, self._node)
-
-    def _pick(self, interval: Interval) -> _Shaken:
-        if interval.is_exact:
-            return _Shaken(interval.value)
-        ends = np.where(np.signbit(self._noise(interval.value)), interval.low, interval.high)
-        return _Shaken(ends, np.array(False))
-
-    def _node(self, node: Node, inputs: Sequence[_Shaken]) -> list[_Shaken]:
-        op, arrays = node.op, [x.array for x in inputs]
-        if not rounds(node):
-            return _unshaken(node, inputs)
-        if isinstance(op, ops.If):
-            return self._graph(op.then if arrays[0].item() else op.otherwise, inputs[1:])
-        if isinstance(op, ops.While):
-            return self._counted_loop(op, op.turns, inputs) if op.turns else self._loop(op, inputs)
-        if node.expansion:
-            return self._graph(node.expansion, inputs)
-        if isinstance(op, ops.Arithmetic | ops.Exp | ops.Tanh | ops.Sqrt):
-            return [self._arithmetic(node, inputs)]
-        return list(map(self._pick, self._rounding.bound(node, list(map(Interval.exactly, arrays)))))
-
-    def _arithmetic(self, node: Node, inputs: Sequence[_Shaken]) -> _Shaken:
-        """Two terms that were moved alike would cancel exactly, so only certain ones give an exact result."""
-        op, arrays, half = node.op, [x.array for x in inputs], self._rounding.half
-        (value,) = evaluate_node(node, arrays)
-        unit = _HALF_UNIT if half else float(np.finfo(value.dtype).eps) / 2
-        share = max(2 * unit, 2.0**-20 * isinstance(op, ops.Unary))
-        terms = [np.abs(array) for array in arrays]
-        kept = are_unrounded(node, value, arrays, [x.is_certain for x in inputs], terms)
-        if half:
-            kept = kept & are_kept_by_half(value)
-        sizes = terms[0] + terms[1] if isinstance(op, ops.Additive) else np.abs(value)
-        noise = self._noise(value)
-        factors = (noise / 2 + np.copysign(np.float32(0.75), noise)) * share
-        moves = np.where(np.isfinite(sizes) & ~kept, sizes, 0) * factors
-        return _Shaken(np.asarray(value + moves, value.dtype), kept)
-
-    def _noise(self, like: Array) -> Array:
-        """Draw a number from -1 to 1 for each element."""
-        noise = np.asarray(2 * self._random.random(like.shape, np.float32) - 1)
-        return -noise if self._is_mirrored else noise
-
-    def _counted_loop(self, op: ops.While, turns: int, inputs: Sequence[_Shaken]) -> list[_Shaken]:
-        body = InPlaceBody(op.body)
-        values = [
-            _Shaken(x.array.copy(), np.array(x.array.dtype.kind != "f")) if at in body.lists else x
-            for at, x in enumerate(inputs)
-        ]
-        for _ in range(turns):
-            results = self._graph(body.graph, values)
-            body.set_items([each.array for each in results])
-            values = results[: len(values)]
-        return values
-
-    def _loop(self, op: ops.While, inputs: Sequence[_Shaken]) -> list[_Shaken]:
-        """A loop that waits to converge may never end when shaken, so it ends soon after the plain one."""
-        shaken, plain, spare = list(inputs), [x.array for x in inputs], 16
-        for iteration in itertools.count():
-            if not (spare and self._graph(op.condition, shaken)[0].array.item()):
-                break
-            shaken = self._graph(op.body, shaken)
-            if iteration >= 256 and evaluate(op.condition, plain)[0].item():
-                plain = evaluate(op.body, plain)
-            elif iteration >= 256:
-                spare -= 1
-        return shaken
-
-
-def _unshaken(node: Node, inputs: Sequence[_Shaken]) -> list[_Shaken]:
-    """Evaluate a node that does not round, and find which elements of its results are still certain."""
-    results = evaluate_node(node, [x.array for x in inputs])
-    doubts = [x.is_certain for x in inputs if not x.is_certain.all()]
-    stops_at_one = isinstance(node.op, ops.Relu0To1) or (isinstance(node.op, ops.Clip) and node.op.high == 1)
-    if doubts and (stops_at_one or isinstance(node.op, ops.Minimum)):  # This may make a mask.
-        return [_Shaken(results[0], are_flags(results[0]))]
-    if isinstance(node.op, _PICKING) and node.output.type.is_float and any(each.any() for each in doubts):
-        holed = [
-            x.array if x.is_certain.all() else np.where(x.is_certain, x.array, np.nan).astype(x.array.dtype)
-            for x in inputs
-        ]
-        return [_Shaken(results[0], np.asarray(evaluate_node(node, holed)[0] == results[0]))]
-    is_certain = not doubts or getattr(node.op, "is_discrete", False)
-    return [_Shaken(each, np.array(is_certain or each.dtype.kind != "f")) for each in results]
-
-
 def shakers(half: bool = False) -> list[Shaker]:
     """The first two mirror each other, so that a value at the edge of a clamp is seen to go both ways."""
-    return [Shaker(max(number, 1), number == 0, half) for number in range(SHAKEN_RUNS)]
-
-
-def _walk(
-    graph: Graph,
-    arguments: Sequence[T],
-    of_constant: Callable[[Array], T],
-    of_node: Callable[[Node, Sequence[T]], Sequence[T]],
-) -> list[T]:
-    known = dict(zip(graph.params, arguments, strict=True))
-
-    def read(value: Value) -> T:
-        return of_constant(value.array) if value.is_constant else known[value]
-
-    for node in graph.nodes:
-        known.update(zip(node.outputs, of_node(node, list(map(read, node.inputs))), strict=True))
-    return list(map(read, graph.results))
+    typical = FloatRounding(half, slack=1).bound
+    return [Shaker(max(number, 1), number == 0, half, typical) for number in range(SHAKEN_RUNS)]
 
 
 def _halved(x: Interval) -> Interval:
     if x.value.dtype.kind != "f":
         return x
     is_kept = (x.low == x.high) & are_kept_by_half(x.value)
-    return x.where(is_kept, x.widened(2 * _HALF_UNIT * x.magnitude, _HALF_UNDERFLOW))
+    return x.where(is_kept, x.widened(2 * HALF_UNIT * x.magnitude, _HALF_UNDERFLOW))
