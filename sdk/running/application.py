@@ -56,7 +56,7 @@ def watch(
     """Show the output as it comes until the run ends. Return the ending, and the last of the output."""
     deadline, printed, last_sign = time.monotonic() + seconds, bytearray(), application.clock()
     while True:
-        data = application.output(0 if application.ending else _POLL_SECONDS)
+        data = _next_output(application)
         searched = max(len(printed) - len(until or b""), 0)
         printed += data
         if until and (found := printed.find(until, searched)) >= 0:
@@ -69,20 +69,28 @@ def watch(
             del printed[:-_KEPT_BYTES]
         elif application.ending:
             return application.ending, bytes(printed)
+        if application.ending:
+            continue
         if data or not application.departure:
             last_sign = application.clock()
-        is_late = not application.ending and time.monotonic() > deadline
+        is_late = time.monotonic() > deadline
         if application.departure and (is_late or application.clock() - last_sign > _QUIET_SECONDS):
-            return application.ending or application.departure, bytes(printed)
+            return application.departure, bytes(printed)
         if is_late:
             return application.whereabouts(), bytes(printed)
+
+
+def _next_output(application: Application) -> bytes:
+    """The news of an ending may overtake the firmware's last words, so these are sought once more."""
+    data = b"" if application.ending else application.output(_POLL_SECONDS)
+    return application.output(0) if application.ending and not data else data
 
 
 def _finish_line(application: Application, printed: bytearray, last: int) -> None:
     """Make `printed` end with the line that holds the index `last`, since what follows is down to luck."""
     deadline = application.clock() + _QUIET_SECONDS
     while (end := printed.find(b"\n", last)) < 0 and application.clock() < deadline:
-        data = application.output(0 if application.ending else _POLL_SECONDS)
+        data = _next_output(application)
         if application.ending and not data:
             break
         printed += data
