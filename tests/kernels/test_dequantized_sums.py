@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-import sdk
 from sdk import ops
 from sdk.ir import Graph, Quant, constant, parameter
-from tests.support.deploying import device_outputs
+from tests.support.deploying import deploy_verified, device_outputs
 
 SCALE = np.float32(1 / 255)
 STORED = np.arange(256, dtype=np.int16).reshape(128, 2)
@@ -34,6 +33,5 @@ def test_a_core_with_a_fused_multiply_add_sums_the_rounded_numbers(name, dtype, 
     build, expected = SUMS[name]
     x = parameter("x", STORED.shape, dtype, INPUTS[dtype])
     graph = Graph([x], [build(ops.Dequantize()(x))])
-    report = sdk.deploy(graph, "mps2-an386", input={"x": STORED[None].astype(dtype)}, out=tmp_path)
-    assert report.verified, report.mismatches
+    report = deploy_verified(graph, tmp_path, "mps2-an386", samples=[[STORED.astype(dtype)]])
     np.testing.assert_array_equal(device_outputs(report)[0][0], expected)
